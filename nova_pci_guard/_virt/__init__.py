@@ -1,0 +1,1 @@
+"""Joined to nova.virt.__path__, the only place nova looks for drivers."""

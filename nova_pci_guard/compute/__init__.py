@@ -1,0 +1,1 @@
+"""Thin adapters between nova-compute and the core."""

@@ -1,0 +1,1 @@
+"""Frozen data and pure decisions. Imports neither nova nor libvirt."""

@@ -1,0 +1,1 @@
+"""Libvirt, sysfs, procfs and the state file. A failed read is never empty."""

@@ -1,0 +1,137 @@
+"""Every libvirt call that the guard makes.
+
+Nova's own helpers return an empty list on error, which would read as
+"nothing is in use". Each method here makes all the calls for one job, so that
+under eventlet it crosses to a native thread once; none may log or take a lock.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+from typing import Iterator
+
+from nova_pci_guard.host import xml
+
+# Libvirt's constants are ABI. Naming them here lets this module work on
+# whichever connection it is given.
+_ALL_DOMAINS = 1 | 2
+_XML_INACTIVE = 2
+_AFFECT_CONFIG = 2
+_CAP_PCI, _CAP_NET, _CAP_MDEV, _CAP_VDPA = 1 << 1, 1 << 4, 1 << 14, 1 << 17
+_INACTIVE_DEVICES = 1 << 30
+_ERR_INVALID_ARG, _ERR_NO_DOMAIN, _ERR_NO_NODE_DEVICE = 8, 42, 53
+
+
+@dataclasses.dataclass
+class DomainXML:
+    uuid: str
+    name: str
+    running: bool = False
+    live: str | None = None
+    defined: str | None = None
+    error: str | None = None
+
+
+def _code(exc: Exception) -> int | None:
+    return getattr(exc, 'get_error_code', lambda: None)()
+
+
+def _describe(domain: Any) -> DomainXML | None:
+    # ID() is the state at the time of listing, and costs no call.
+    found = DomainXML(domain.UUIDString(), domain.name(), domain.ID() >= 0)
+    try:
+        if found.running:
+            found.live = domain.XMLDesc(0)
+        found.defined = domain.XMLDesc(_XML_INACTIVE)
+    except Exception as exc:
+        if _code(exc) == _ERR_NO_DOMAIN:
+            return None
+        found.error = str(exc)
+    return found
+
+
+def _lookup(connection: Any, names: list[str]) -> Iterator[Any]:
+    for name in names:
+        try:
+            yield connection.nodeDeviceLookupByName(name)
+        except Exception as exc:
+            if _code(exc) != _ERR_NO_NODE_DEVICE:
+                raise
+
+
+def _device_xml(devices: Any) -> list[str]:
+    found = []
+    for device in devices:
+        try:
+            found.append(device.XMLDesc(0))
+        except Exception as exc:
+            if _code(exc) != _ERR_NO_NODE_DEVICE:
+                raise
+    return found
+
+
+class Hypervisor:
+
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+
+    def domains(self) -> list[DomainXML]:
+        listed = self._connection.listAllDomains(_ALL_DOMAINS)
+        return [found for found in map(_describe, listed) if found]
+
+    def domain(self, uuid: str) -> DomainXML | None:
+        try:
+            return _describe(self._connection.lookupByUUIDString(uuid))
+        except Exception as exc:
+            if _code(exc) == _ERR_NO_DOMAIN:
+                return None
+            raise
+
+    def functions_and_links(self) -> list[str]:
+        return _device_xml(
+            self._connection.listAllDevices(_CAP_PCI | _CAP_NET | _CAP_VDPA))
+
+    def parents(self) -> list[str]:
+        names = self._connection.listDevices('mdev_types', 0)
+        return _device_xml(_lookup(self._connection, names))
+
+    def mdevs(self) -> tuple[list[str], set[str]]:
+        """The XML of every mdev, and the names of the inactive ones."""
+        names = self._connection.listDevices('mdev', 0)
+        found = _device_xml(_lookup(self._connection, names))
+        return found, self._inactive_mdevs() if found else set()
+
+    def _inactive_mdevs(self) -> set[str]:
+        try:
+            return {device.name() for device in self._connection
+                    .listAllDevices(_CAP_MDEV | _INACTIVE_DEVICES)}
+        except Exception as exc:
+            # Before 7.3 libvirt has neither the flag nor inactive devices.
+            if _code(exc) == _ERR_INVALID_ARG:
+                return set()
+            raise
+
+    def start_mdev(self, name: str) -> None:
+        self._connection.nodeDeviceLookupByName(name).create(0)
+
+    def remove_mdev(self, name: str, active: bool) -> None:
+        """Destroy first: libvirt refuses that while the mdev is open, but
+        would undefine it regardless."""
+        if active:
+            self._connection.nodeDeviceLookupByName(name).destroy()
+        if name in self._inactive_mdevs():
+            self._connection.nodeDeviceLookupByName(name).undefine(0)
+
+    def defined_devices(self, uuid: str) -> dict[str, str]:
+        domain = self._connection.lookupByUUIDString(uuid)
+        return xml.device_elements(domain.XMLDesc(_XML_INACTIVE))
+
+    def define_device(self, uuid: str, element: str) -> None:
+        """Add to the persistent XML, which leaves a running guest alone."""
+        domain = self._connection.lookupByUUIDString(uuid)
+        domain.attachDeviceFlags(element, _AFFECT_CONFIG)
+
+    def undefine_device(self, uuid: str, element: str) -> None:
+        domain = self._connection.lookupByUUIDString(uuid)
+        domain.detachDeviceFlags(element, _AFFECT_CONFIG)
