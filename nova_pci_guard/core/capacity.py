@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Mapping
 import dataclasses
-from typing import Mapping
 
 from nova_pci_guard.core import address
 from nova_pci_guard.core import findings
@@ -58,19 +58,17 @@ def card_limit(
     return policy.card_limits.get(mdev_type, parent.card_limits.get(mdev_type))
 
 
-def quarantine_reason(host: model.Host, parent: str) -> str | None:
-    """A parent is quarantined by its own name, or by its card's."""
+def quarantined_as(host: model.Host, parent: str) -> str | None:
+    """The name under which a parent is quarantined: its own or its card's."""
     known = host.parents.get(parent)
-    for name in (address.parse(parent) or parent, known and known.card):
-        if name in host.quarantine:
-            return host.quarantine[str(name)]
-    return None
+    names = address.parse(parent) or parent, known.card if known else None
+    return next((name for name in names if name in host.quarantine), None)
 
 
 def _closed(host: model.Host, parent: str, policy: model.Policy) -> bool:
     if parent not in host.parents:
         return policy.acts_on(Code.PARENT_NOT_READY)
-    return (quarantine_reason(host, parent) is not None
+    return (quarantined_as(host, parent) is not None
             and policy.acts_on(Code.QUARANTINED))
 
 

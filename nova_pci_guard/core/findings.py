@@ -93,7 +93,7 @@ KINDS = {
     Code.QUARANTINED: Kind(
         'An operator took the device out of scheduling.',
         _WITHHOLD,
-        'nova-pci-guard release {device}',
+        'nova-pci-guard release {target}',
         is_fault=False,
     ),
     Code.DEVICE_CONFLICT: Kind(

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import collections
-from typing import Iterator
-from typing import Mapping
+from collections.abc import Iterator
+from collections.abc import Mapping
 
 from nova_pci_guard.core import address
 from nova_pci_guard.core import findings
@@ -22,9 +22,9 @@ def find(
     held = list(_held(host, rows))
     candidates = [
         *held,
-        *_unusable(host, free),
+        *_unusable(host, free, family),
         *_related(held, family, policy),
-        *_sharing_a_group(host, rows, family),
+        *_tied_to_allocated(host, rows, family),
     ]
     found: dict[str, findings.Finding] = {}
     # The first reason wins, but an ignored one must not hide another.
@@ -65,9 +65,17 @@ def _has_owner(rows: Mapping[str, model.Row], device: str) -> bool:
     return device in rows and rows[device].server is not None
 
 
-def _unusable(host: model.Host, free: set[str]) -> Iterator[findings.Finding]:
+def _unusable(
+    host: model.Host, free: set[str], family: _Family
+) -> Iterator[findings.Finding]:
     for device, reason in host.quarantine.items():
-        yield _hold(Code.QUARANTINED, device, reason)
+        yield findings.Finding(Code.QUARANTINED, device, reason,
+                               target=device, withhold=True)
+    for device, reason in host.quarantine.items():
+        for relative, relation in family.pf_or_vfs(device):
+            yield findings.Finding(
+                Code.QUARANTINED, relative, f'it is {relation} {device}: '
+                f'{reason}', target=device, withhold=True)
     if host.functions is not None:
         for device in sorted(free - host.functions.keys()):
             yield _hold(Code.PCI_MISSING, device, 'libvirt does not list it')
@@ -85,13 +93,17 @@ def _related(
                             f'it is {relation} {hold.device}', hold.holder)
 
 
-def _sharing_a_group(
+def _tied_to_allocated(
     host: model.Host, rows: Mapping[str, model.Row], family: _Family
 ) -> Iterator[findings.Finding]:
     # Rows, not domains: a claim counts before its domain is defined.
     for row in rows.values():
         if row.server is None:
             continue
+        # Nova sees to these itself, unless their rows came after the claim.
+        for device, relation in family.pf_or_vfs(row.address):
+            yield _hold(Code.PCI_RELATED, device,
+                        f'it is {relation} {row.address}', row.server)
         domain = host.domains.get(row.server)
         if domain and row.address in domain.indirect:
             continue
@@ -129,12 +141,15 @@ class _Family:
         group = self._group_of(device)
         return [] if group is None else self._groups.pop(group, [])
 
-    def relatives(self, device: str) -> Iterator[tuple[str, str]]:
+    def pf_or_vfs(self, device: str) -> Iterator[tuple[str, str]]:
         known = self._functions.get(device) or self._rows.get(device)
         if known and known.pf:
             yield known.pf, 'the PF of'
         for vf in self._vfs.get(device, ()):
             yield vf, 'a VF of'
+
+    def relatives(self, device: str) -> Iterator[tuple[str, str]]:
+        yield from self.pf_or_vfs(device)
         for sibling in self.take_group(device):
             if sibling != device:
                 yield sibling, 'in the IOMMU group of'

@@ -6,14 +6,9 @@ loaded, so they use the spellings of Python 3.8.
 """
 
 import collections
+from collections.abc import Mapping
 import dataclasses
 import functools
-from typing import Dict
-from typing import FrozenSet
-from typing import List
-from typing import Mapping
-from typing import Optional
-from typing import Tuple
 
 from nova_pci_guard.core import address
 from nova_pci_guard.core import findings
@@ -25,17 +20,17 @@ class Domain:
     name: str
     running: bool
     # Devices in the live XML, and in the persistent XML.
-    live: FrozenSet[str] = frozenset()
-    defined: FrozenSet[str] = frozenset()
+    live: frozenset[str] = frozenset()
+    defined: frozenset[str] = frozenset()
     # Those held through macvtap or vDPA, which opens no IOMMU group.
-    indirect: FrozenSet[str] = frozenset()
+    indirect: frozenset[str] = frozenset()
 
     @functools.cached_property
-    def devices(self) -> FrozenSet[str]:
+    def devices(self) -> frozenset[str]:
         return self.live | self.defined
 
     @property
-    def mdevs(self) -> List[str]:
+    def mdevs(self) -> list[str]:
         return sorted(d for d in self.devices if not address.is_pci(d))
 
 
@@ -46,8 +41,8 @@ class Function:
     address: str
     vendor_id: str = ''
     product_id: str = ''
-    pf: Optional[str] = None
-    iommu_group: Optional[int] = None
+    pf: str | None = None
+    iommu_group: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +61,7 @@ class Parent:
     # Type -> how many more can be made.
     room: Mapping[str, int]
     # The PF's address, where the parent is a VF.
-    card: Optional[str] = None
+    card: str | None = None
     # Type -> how many the whole card holds, where its driver says.
     card_limits: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
@@ -77,12 +72,12 @@ class Host:
 
     domains: Mapping[str, Domain] = dataclasses.field(default_factory=dict)
     # None until libvirt has listed them once.
-    functions: Optional[Mapping[str, Function]] = None
+    functions: Mapping[str, Function] | None = None
     mdevs: Mapping[str, Mdev] = dataclasses.field(default_factory=dict)
     parents: Mapping[str, Parent] = dataclasses.field(default_factory=dict)
     # Device -> the process outside libvirt that has it open.
     strays: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    typeless_vfs: FrozenSet[str] = frozenset()
+    typeless_vfs: frozenset[str] = frozenset()
     # From the state file: mdev -> parent, mdev -> server, device -> reason.
     owned: Mapping[str, str] = dataclasses.field(default_factory=dict)
     incoming: Mapping[str, str] = dataclasses.field(default_factory=dict)
@@ -91,9 +86,9 @@ class Host:
     errors: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
-    def holders(self) -> Mapping[str, List[Domain]]:
+    def holders(self) -> Mapping[str, list[Domain]]:
         """Device -> the domains that name it, running ones first."""
-        found: Dict[str, List[Domain]] = collections.defaultdict(list)
+        found: dict[str, list[Domain]] = collections.defaultdict(list)
         for domain in sorted(
             self.domains.values(), key=lambda d: (not d.running, d.name)
         ):
@@ -108,13 +103,13 @@ class Row:
 
     address: str
     status: str
-    pf: Optional[str] = None
-    server: Optional[str] = None
-    request_id: Optional[str] = None
+    pf: str | None = None
+    server: str | None = None
+    request_id: str | None = None
     vendor_id: str = ''
     product_id: str = ''
     # Set with PCI in placement.
-    provider: Optional[str] = None
+    provider: str | None = None
 
     @property
     def available(self) -> bool:
@@ -126,12 +121,12 @@ class Request:
     """A server's request for PCI devices, from its flavor or for a port."""
 
     # Before 2023.1 a flavor's requests had no id.
-    id: Optional[str]
+    id: str | None
     count: int
     for_port: bool = False
-    port: Optional[str] = None
+    port: str | None = None
     # Acceptable (vendor_id, product_id) pairs; None matches anything.
-    products: Tuple[Tuple[Optional[str], Optional[str]], ...] = ()
+    products: tuple[tuple[str | None, str | None], ...] = ()
 
     def accepts(self, row: Row) -> bool:
         return any(
@@ -144,20 +139,20 @@ class Request:
 @dataclasses.dataclass(frozen=True)
 class Port:
     id: str
-    address: Optional[str]
+    address: str | None
     bound_here: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
 class Server:
     uuid: str
-    host: Optional[str]
+    host: str | None
     lives_here: bool
     # A task, a migration or a port attach is in progress.
     busy: bool = False
-    requests: Tuple[Request, ...] = ()
+    requests: tuple[Request, ...] = ()
     # None where neutron could not be asked.
-    ports: Optional[Tuple[Port, ...]] = ()
+    ports: tuple[Port, ...] | None = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -179,13 +174,13 @@ class Offer:
 class Books:
     rows: Mapping[str, Row] = dataclasses.field(default_factory=dict)
     # Addresses that nova is configured to use but has no row for.
-    unlisted: FrozenSet[str] = frozenset()
+    unlisted: frozenset[str] = frozenset()
     servers: Mapping[str, Server] = dataclasses.field(default_factory=dict)
     # By parent.
     offers: Mapping[str, Offer] = dataclasses.field(default_factory=dict)
     vgpu_providers: Mapping[str, Provider] = dataclasses.field(
         default_factory=dict)
-    pci_providers: Tuple[Provider, ...] = ()
+    pci_providers: tuple[Provider, ...] = ()
     # Source -> why it could not be read.
     errors: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
@@ -199,7 +194,7 @@ class Policy:
     enforce: bool = True
     mdev_cleanup: str = 'owned'
     card_limits: Mapping[str, int] = dataclasses.field(default_factory=dict)
-    ignore: FrozenSet[findings.Code] = frozenset()
+    ignore: frozenset[findings.Code] = frozenset()
 
     def acts_on(self, code: findings.Code) -> bool:
         return self.enforce and code not in self.ignore

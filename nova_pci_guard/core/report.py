@@ -6,11 +6,11 @@ no domain. Fields may be added within a version; readers skip unknown ones.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from collections.abc import Sequence
 import dataclasses
 import json
 from typing import Any
-from typing import Mapping
-from typing import Sequence
 
 KEY = 'pci_guard'
 VERSION = 1
@@ -35,6 +35,8 @@ class Report:
     degraded: bool
     # Code -> count.
     findings: Mapping[str, int]
+    # The resource classes under which the host offers mdevs.
+    vgpu_classes: Sequence[str]
     withheld_count: int
     # These two are cut short where they would not fit.
     withheld: Sequence[str]
@@ -68,8 +70,9 @@ def decode(text: object) -> Report:
                 _typed(fields['at'], int),
                 _typed(fields['degraded'], bool),
                 _counts(fields['findings']),
+                _names(fields['vgpu_classes']),
                 _typed(fields['withheld_count'], int),
-                [_typed(d, str) for d in _typed(fields['withheld'], list)],
+                _names(fields['withheld']),
                 _counts(fields['ceilings']),
             )
     except (KeyError, TypeError, ValueError, RecursionError):
@@ -80,6 +83,12 @@ def decode(text: object) -> Report:
 def _typed(value: Any, kind: type) -> Any:
     if type(value) is not kind:
         raise TypeError
+    return value
+
+
+def _names(value: Any) -> Any:
+    for name in _typed(value, list):
+        _typed(name, str)
     return value
 
 

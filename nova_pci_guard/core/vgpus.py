@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import collections
-from typing import Collection
-from typing import Iterator
-from typing import Mapping
+from collections.abc import Collection
+from collections.abc import Iterator
+from collections.abc import Mapping
 
 from nova_pci_guard.core import capacity
 from nova_pci_guard.core import findings
@@ -50,9 +50,10 @@ def _parents(
     unknown = {}
     for name, offer in sorted(books.offers.items()):
         parent = host.parents.get(name)
-        reason = capacity.quarantine_reason(host, name)
-        if reason is not None:
-            yield Finding(Code.QUARANTINED, name, reason)
+        quarantined = capacity.quarantined_as(host, name)
+        if quarantined:
+            yield Finding(Code.QUARANTINED, name, host.quarantine[quarantined],
+                          target=quarantined)
         if parent is None:
             yield Finding(Code.PARENT_NOT_READY, name,
                           'libvirt does not list it as an mdev parent')
@@ -94,27 +95,36 @@ def _missing(
         domain = host.domains.get(uuid)
         if domain is None or domain.running:
             continue
-        # Where each absent mdev last was, if anything says so.
-        absent = {}
-        for device in domain.mdevs:
-            mdev = host.mdevs.get(device)
-            if mdev is None:
-                absent[device] = host.owned.get(device)
-            elif not mdev.active and mdev.parent in books.offers:
-                absent[device] = mdev.parent
-        # More absent than allocated means that some are not nova's: Cyborg's.
-        certain = len(absent) <= len(parents)
-        for device in sorted(absent, key=lambda d: absent[d] not in parents):
-            last = absent[device]
-            if parents and (certain or last):
-                parent = str(last) if last in parents else parents[0]
-                parents.remove(parent)
-                state = 'inactive' if device in host.mdevs else 'gone'
-                yield Finding(
-                    Code.MDEV_MISSING, device,
-                    f'it is {state}, and the allocation is on {parent}',
-                    domain.name, uuid, parent,
-                    repairable=parent in host.parents)
+        ours = [d for d in domain.mdevs
+                if d not in host.mdevs or host.mdevs[d].parent in books.offers]
+        for device, parent in homes_for_absent(host, ours, parents):
+            parents.remove(parent)
+            state = 'inactive' if device in host.mdevs else 'gone'
+            yield Finding(
+                Code.MDEV_MISSING, device,
+                f'it is {state}, and the allocation is on {parent}',
+                domain.name, uuid, parent, repairable=parent in host.parents)
+
+
+def homes_for_absent(
+    host: model.Host, named: Collection[str], unbacked: list[str]
+) -> list[tuple[str, str]]:
+    """Pair a domain's absent mdevs with allocated parents that lack one."""
+    last_seen = {
+        uuid: host.mdevs[uuid].parent if uuid in host.mdevs
+        else host.owned.get(uuid)
+        for uuid in sorted(named)
+        if uuid not in host.mdevs or not host.mdevs[uuid].active}
+    # More absent than allocated means that some are not nova's: Cyborg's.
+    all_ours = len(last_seen) <= len(unbacked)
+    parents, pairs = list(unbacked), []
+    for uuid in sorted(last_seen, key=lambda u: last_seen[u] not in unbacked):
+        last = last_seen[uuid]
+        if last in parents or (all_ours and parents):
+            parent = str(last) if last in parents else parents[0]
+            parents.remove(parent)
+            pairs.append((uuid, parent))
+    return pairs
 
 
 def _shared(host: model.Host, books: model.Books) -> Iterator[Finding]:

@@ -7,15 +7,15 @@ under eventlet it crosses to a native thread once; none may log or take a lock.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 import dataclasses
 from typing import Any
-from typing import Iterator
 
 from nova_pci_guard.host import xml
 
 # Libvirt's constants are ABI. Naming them here lets this module work on
 # whichever connection it is given.
-_ALL_DOMAINS = 1 | 2
+_ACTIVE_DOMAINS, _INACTIVE_DOMAINS = 1, 2
 _XML_INACTIVE = 2
 _AFFECT_CONFIG = 2
 _CAP_PCI, _CAP_NET, _CAP_MDEV, _CAP_VDPA = 1 << 1, 1 << 4, 1 << 14, 1 << 17
@@ -37,11 +37,10 @@ def _code(exc: Exception) -> int | None:
     return getattr(exc, 'get_error_code', lambda: None)()
 
 
-def _describe(domain: Any) -> DomainXML | None:
-    # ID() is the state at the time of listing, and costs no call.
-    found = DomainXML(domain.UUIDString(), domain.name(), domain.ID() >= 0)
+def _describe(domain: Any, running: bool) -> DomainXML | None:
+    found = DomainXML(domain.UUIDString(), domain.name(), running)
     try:
-        if found.running:
+        if running:
             found.live = domain.XMLDesc(0)
         found.defined = domain.XMLDesc(_XML_INACTIVE)
     except Exception as exc:
@@ -77,12 +76,17 @@ class Hypervisor:
         self._connection = connection
 
     def domains(self) -> list[DomainXML]:
-        listed = self._connection.listAllDomains(_ALL_DOMAINS)
-        return [found for found in map(_describe, listed) if found]
+        # Listed one state at a time, a domain could slip between the two.
+        listing = self._connection.listAllDomains
+        every = listing(_ACTIVE_DOMAINS | _INACTIVE_DOMAINS)
+        running = {domain.UUIDString() for domain in listing(_ACTIVE_DOMAINS)}
+        described = (_describe(d, d.UUIDString() in running) for d in every)
+        return [found for found in described if found]
 
     def domain(self, uuid: str) -> DomainXML | None:
         try:
-            return _describe(self._connection.lookupByUUIDString(uuid))
+            domain = self._connection.lookupByUUIDString(uuid)
+            return _describe(domain, bool(domain.isActive()))
         except Exception as exc:
             if _code(exc) == _ERR_NO_DOMAIN:
                 return None

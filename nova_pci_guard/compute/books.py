@@ -1,0 +1,225 @@
+"""Read nova's books into the core's terms. Nothing here writes."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable
+from collections.abc import Iterator
+from collections.abc import Mapping
+import contextlib
+import dataclasses
+from typing import Any
+
+from nova import exception
+from nova import objects
+
+from nova_pci_guard import compat
+from nova_pci_guard.compute import placement as placement_api
+from nova_pci_guard.compute import ports
+from nova_pci_guard.core import model
+
+# vm_states in which a server's accounts are meant to be incomplete.
+_TRANSITIONAL = ('building', 'resized')
+
+
+def row(device: Any) -> model.Row:
+    return model.Row(
+        device.address, device.status, device.parent_addr,
+        device.instance_uuid if device.status in ('claimed', 'allocated')
+        else None,
+        device.request_id, device.vendor_id, device.product_id,
+        device.extra_info.get('rp_uuid'))
+
+
+def rows(devices: Iterable[Any]) -> dict[str, model.Row]:
+    return {device.address: row(device) for device in devices
+            if device.status not in ('removed', 'deleted')}
+
+
+def requests(instance: Any) -> tuple[model.Request, ...]:
+    found = instance.pci_requests.requests if instance.pci_requests else ()
+    return tuple(map(_request, found))
+
+
+def _request(request: Any) -> model.Request:
+    def optional(name: str) -> Any:
+        return getattr(request, name) if name in request else None
+
+    for_port = optional('alias_name') is None
+    return model.Request(
+        optional('request_id'), request.count, for_port,
+        optional('requester_id') if for_port else None,
+        tuple((spec.get('vendor_id', '').lower() or None,
+               spec.get('product_id', '').lower() or None)
+              for spec in request.spec or ()))
+
+
+def offer(driver: Any, parent: str) -> model.Offer | None:
+    """What nova's configuration says of an mdev parent."""
+    if not compat.is_usable_parent(driver, parent):
+        return None
+    mdev_type = driver._get_vgpu_type_per_pgpu(parent)
+    if not mdev_type:
+        return None
+    return model.Offer(
+        mdev_type, driver._get_resource_class_for_device(parent))
+
+
+class BooksReader:
+    """A source that cannot be read is named in the books' errors."""
+
+    def __init__(
+        self, driver: Any, placement: placement_api.Placement, host: str,
+        node: str,
+    ) -> None:
+        self._driver = driver
+        self._placement = placement
+        self._host, self._node = host, node
+        self._ports = ports.PortReader()
+        # (server, port) of each port claim, which the server's own requests
+        # show only once the attach has finished.
+        self.port_claims: set[tuple[str, str]] = set()
+
+    def read(
+        self, context: Any, host: model.Host, devices: Iterable[Any],
+        device_filter: Any,
+    ) -> model.Books:
+        errors: dict[str, str] = {}
+        books = model.Books(rows(devices), errors=errors)
+        books = dataclasses.replace(
+            books, unlisted=_unlisted(host, books, device_filter),
+            offers=self._offers(host, ()))
+        migrations = []
+        with _reading('nova', errors):
+            if books.rows or books.offers:
+                migrations = self._migrations(context)
+        with _reading('placement', errors):
+            books = self._with_providers(host, books, migrations)
+        with _reading('nova', errors):
+            if 'nova' not in errors:
+                books = dataclasses.replace(books, servers=self._servers(
+                    context, host, books, migrations, errors))
+        return books
+
+    def _offers(
+        self, host: model.Host, with_provider: Iterable[str]
+    ) -> dict[str, model.Offer]:
+        known = set(with_provider)
+        offers = {name: offer(self._driver, name)
+                  for name in known.union(host.parents)}
+        return {
+            name: found for name, found in offers.items()
+            if found and (name in known
+                          or found.type in host.parents[name].room)}
+
+    def _migrations(self, context: Any) -> list[Any]:
+        return list(objects.MigrationList.get_in_progress_and_error(
+            context, self._host, self._node))
+
+    def _with_providers(
+        self, host: model.Host, books: model.Books, migrations: list[Any]
+    ) -> model.Books:
+        server_of = {m.uuid: m.instance_uuid for m in migrations}
+
+        def provider(uuid: str) -> model.Provider:
+            allocations: collections.Counter[str] = collections.Counter()
+            for consumer, amount in self._placement.usage(uuid).items():
+                allocations[server_of.get(consumer, consumer)] += amount
+            return model.Provider(uuid, dict(allocations))
+
+        pci = {r.provider for r in books.rows.values() if r.provider}
+        if not (pci or self._driver.supported_vgpu_types):
+            return books
+        tree = self._placement.tree()
+        by_name = {name: uuid for uuid, name in tree.items()}
+        offers = self._offers(host, by_name)
+        return dataclasses.replace(
+            books, offers=offers,
+            vgpu_providers={name: provider(by_name[name])
+                            for name in offers if name in by_name},
+            # Placement's own view: a migration's share is not its server's.
+            pci_providers=tuple(
+                model.Provider(uuid, self._placement.usage(uuid))
+                for uuid in sorted(pci & tree.keys())))
+
+    def _servers(
+        self, context: Any, host: model.Host, books: model.Books,
+        migrations: list[Any], errors: dict[str, str],
+    ) -> dict[str, model.Server]:
+        uuids = {
+            *(r.server for r in books.rows.values() if r.server),
+            *(d.uuid for d in host.domains.values() if d.devices),
+            *(server for provider in books.vgpu_providers.values()
+              for server in provider.allocations),
+            *host.incoming.values(),
+        }
+        self._ports.keep_only(uuids)
+        self.port_claims = {claim for claim in self.port_claims
+                            if ports.is_being_changed(*claim)}
+        if not uuids:
+            return {}
+        in_motion = {
+            *(m.instance_uuid for m in migrations if m.status != 'error'),
+            *(server for server, _ in self.port_claims)}
+        address_of = {(r.server, r.request_id): r.address
+                      for r in books.rows.values()}
+        instances = objects.InstanceList.get_by_filters(
+            context,
+            {'uuid': sorted(uuids), 'deleted': False, 'soft_deleted': True},
+            expected_attrs=['pci_requests', 'info_cache'])
+        servers = {}
+        for instance in instances:
+            server = self._server(instance, instance.uuid in in_motion)
+            if server.lives_here and not server.busy:
+                with _reading('neutron', errors):
+                    server = self._with_ports(
+                        context, instance, server, address_of)
+            servers[server.uuid] = server
+        return servers
+
+    def _server(self, instance: Any, in_motion: bool) -> model.Server:
+        wanted = requests(instance)
+        busy = (
+            in_motion or instance.task_state is not None
+            or instance.vm_state in _TRANSITIONAL
+            or any(ports.is_being_changed(instance.uuid, request.port)
+                   for request in wanted if request.port))
+        return model.Server(instance.uuid, instance.host,
+                            instance.host == self._host, busy, wanted, None)
+
+    def _with_ports(
+        self, context: Any, instance: Any, server: model.Server,
+        address_of: Mapping[tuple[str | None, str | None], str],
+    ) -> model.Server:
+        expected = {
+            request.port: address_of.get((server.uuid, request.id))
+            for request in server.requests if request.port}
+        return dataclasses.replace(
+            server, ports=self._ports.read(context, instance, expected))
+
+
+@contextlib.contextmanager
+def _reading(source: str, errors: dict[str, str]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as exc:
+        errors[source] = f'{type(exc).__name__}: {exc}'.splitlines()[0]
+
+
+def _unlisted(
+    host: model.Host, books: model.Books, device_filter: Any
+) -> frozenset[str]:
+    found = set()
+    for function in (host.functions or {}).values():
+        if function.address in books.rows:
+            continue
+        # Nova skips a device that its spec cannot be applied to.
+        with contextlib.suppress(exception.NovaException):
+            if device_filter.device_assignable({
+                'address': function.address,
+                'parent_addr': function.pf,
+                'vendor_id': function.vendor_id,
+                'product_id': function.product_id,
+            }):
+                found.add(function.address)
+    return frozenset(found)

@@ -1,0 +1,163 @@
+"""Give a guest exactly the PCI devices that its flavor and ports ask for."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from collections.abc import Iterator
+import contextlib
+from typing import Any
+
+from nova import exception
+from nova import objects
+from oslo_log import log as logging
+
+from nova_pci_guard.compute import books
+from nova_pci_guard.compute import guard as guard_api
+from nova_pci_guard.compute import ports
+from nova_pci_guard.core import address
+from nova_pci_guard.core import entitlement
+from nova_pci_guard.core import findings
+from nova_pci_guard.core import flavor
+
+LOG = logging.getLogger(__name__)
+
+
+class GuestPci:
+
+    def __init__(self, driver: Any, guard: guard_api.Guard) -> None:
+        self._driver = driver
+        self._guard = guard
+        self._node_id: int | None = None
+
+    @contextlib.contextmanager
+    def own_rows(
+        self, context: Any, instance: Any, detaching: bool = False
+    ) -> Iterator[None]:
+        """Show nova only the rows that belong in the guest.
+
+        The others come back afterwards: nova needs them to free them.
+
+        :param detaching: also show surplus rows that the guest has now.
+        """
+        carried = shown = None
+        with self._guard.errors.contained("check a server's rows"):
+            if self._guard.policy.enforce and instance.pci_devices:
+                carried = instance.pci_devices
+                shown = self._entitled(context, instance, detaching)
+        if shown is None:
+            yield
+            return
+        _set_devices(instance, objects.PciDeviceList(objects=shown))
+        try:
+            yield
+        finally:
+            _set_devices(instance, carried)
+
+    def _local_devices(self, context: Any, instance: Any) -> dict[str, Any]:
+        if self._node_id is None:
+            self._node_id = objects.ComputeNode.get_by_host_and_nodename(
+                context.elevated(), self._guard.host, self._guard.node).id
+        return {device.address: device for device in instance.pci_devices or ()
+                if device.compute_node_id == self._node_id}
+
+    def _entitled(
+        self, context: Any, instance: Any, detaching: bool
+    ) -> list[Any] | None:
+        requests = books.requests(instance)
+        if flavor.PCI_ALIAS in instance.flavor.extra_specs and all(
+                request.for_port for request in requests):
+            # Its requests are lost, so its rows are the better record.
+            return None
+        local = self._local_devices(context, instance)
+        domain = self._guard.scanner.last.domains.get(instance.uuid)
+        chosen = entitlement.for_flavor(
+            requests, books.rows(local.values()).values(),
+            domain.devices if domain else ())
+        labels = {device: request.id for device, request in chosen.items()}
+        port_requests = {r.id for r in requests if r.for_port}
+        labels.update((device.address, device.request_id)
+                      for device in local.values()
+                      if device.request_id in port_requests)
+        if detaching and chosen and labels.keys() != local.keys():
+            label = next(iter(chosen.values())).id
+            attached = self._guard.scanner.devices_of(instance.uuid)
+            for device in attached.intersection(local):
+                labels.setdefault(device, label)
+
+        shown = []
+        for device in instance.pci_devices:
+            if local.get(device.address) is not device:
+                _log_left_out(device, instance, "it is another host's")
+            elif device.address not in labels:
+                _log_left_out(device, instance, 'no request needs it')
+            else:
+                shown.append(device.obj_clone())
+                shown[-1].request_id = labels[device.address]
+        return shown
+
+    def check_ports(
+        self, context: Any, instance: Any, network_info: Any
+    ) -> None:
+        """A port's binding, not its row, decides which VF the guest gets."""
+        wrong = None
+        with self._guard.errors.contained("check a server's ports"):
+            if self._guard.policy.acts_on(findings.Code.PORT_MISBOUND):
+                wrong = self._misbound(context, instance, network_info)
+        if wrong:
+            raise exception.ComputeResourcesUnavailable(
+                reason=f'{wrong}. The guard binds it anew within two '
+                       f'periodic passes; try again then')
+
+    def _misbound(
+        self, context: Any, instance: Any, network_info: Any
+    ) -> str | None:
+        bound = ports.addresses(network_info)
+        if not bound:
+            return None
+        local = self._local_devices(context, instance)
+        by_request = {d.request_id: d.address for d in local.values()}
+        for request in books.requests(instance):
+            slot = bound.get(request.port or '')
+            if slot and slot not in local and request.id in by_request:
+                return (f'port {request.port} is bound to {slot}, but the '
+                        f"server's VF is {by_request[request.id]}")
+        return None
+
+    @contextlib.contextmanager
+    def keeping_definition(self, instance: Any, vif: Any) -> Iterator[None]:
+        """Nova takes a VF out of the persistent XML before it asks the guest,
+        and does not put it back if the guest will not let go."""
+        before: dict[str, str] = {}
+        with self._guard.errors.contained("read a domain's definition"):
+            if self._guard.policy.enforce and ports.addresses([vif]):
+                before = self._driver.hypervisor().defined_devices(
+                    instance.uuid)
+        try:
+            yield
+        except Exception:
+            with self._guard.errors.contained("restore a domain's definition"):
+                self._redefine(instance.uuid, before, vif)
+            raise
+
+    def _redefine(self, uuid: str, before: dict[str, str], vif: Any) -> None:
+        if not before:
+            return
+        hypervisor = self._driver.hypervisor()
+        slot, = ports.addresses([vif]).values()
+        for name in before.keys() - hypervisor.defined_devices(uuid).keys():
+            # Another port of the server may have left in the meantime.
+            if name == slot or (not address.is_pci(name) and (
+                    self._guard.scanner.link_address(name) in (slot, None))):
+                hypervisor.define_device(uuid, before[name])
+                LOG.info('Put %s back in the definition of %s: its detach '
+                         'failed.', name, uuid)
+
+
+def _set_devices(instance: Any, devices: Collection[Any] | None) -> None:
+    instance.pci_devices = devices
+    instance.obj_reset_changes(['pci_devices'])
+
+
+def _log_left_out(device: Any, instance: Any, reason: str) -> None:
+    LOG.warning('Left %s out of the guest of %s: %s.',
+                device.address, instance.uuid, reason)

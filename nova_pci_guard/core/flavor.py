@@ -1,0 +1,17 @@
+"""What a flavor's extra specs ask for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+PCI_ALIAS = 'pci_passthrough:alias'
+
+
+def resources(extra_specs: Mapping[str, str]) -> dict[str, int]:
+    """Resource class -> amount, over the plain and the numbered groups."""
+    found: dict[str, int] = {}
+    for key, value in extra_specs.items():
+        group, _, resource_class = key.partition(':')
+        if group.startswith('resources') and value.strip().isdecimal():
+            found[resource_class] = found.get(resource_class, 0) + int(value)
+    return {name: amount for name, amount in found.items() if amount}
