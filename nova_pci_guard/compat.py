@@ -6,18 +6,19 @@ scheduler imports this module, so the classes to check are passed in.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from collections.abc import Sequence
 import copy
 import functools
 import inspect
 from typing import Any
+from typing import Mapping
+from typing import Sequence
 
 from nova import exception
 from nova.pci import stats as pci_stats
 
 # Name -> the parameters that we pass or read by position, in order.
 Seams = Mapping[str, Sequence[str]]
+ANY = '_'
 
 TRACKER_SEAMS: Seams = {
     'instance_claim': ('context', 'instance', 'nodename'),
@@ -39,8 +40,7 @@ DRIVER_SEAMS: Seams = {
     'unrescue': ('context', 'instance'),
     'suspend': ('context', 'instance'),
     'resume': ('context', 'instance'),
-    '_resume_guest_after_snapshot': (
-        'context', 'live_snapshot', 'state', 'instance'),
+    '_resume_guest_after_snapshot': ('context', ANY, ANY, 'instance'),
     'detach_interface': ('context', 'instance', 'vif'),
     '_get_guest_xml': ('context', 'instance', 'network_info'),
     '_allocate_mdevs': ('allocations',),
@@ -80,7 +80,9 @@ def broken_seams(cls: type, seams: Seams) -> list[str]:
         names = [each for each in parameters if each != 'self']
         # A wrapper that takes anything tells us nothing.
         opaque = any(p.kind is p.VAR_POSITIONAL for p in parameters.values())
-        if not opaque and names[:len(expected)] != list(expected):
+        matches = len(names) >= len(expected) and all(
+            want in (ANY, have) for want, have in zip(expected, names))
+        if not (opaque or matches):
             problems.append(
                 f'{cls.__name__}.{name} takes ({", ".join(names)}), not '
                 f'({", ".join(expected)}, ...)')
@@ -102,7 +104,7 @@ def check_seams(
         raise UnsupportedNova(problems)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def has_allocation_candidates() -> bool:
     """From 2023.1, filters see candidates and PCI can be in placement."""
     signature = inspect.signature(pci_stats.PciDeviceStats.support_requests)

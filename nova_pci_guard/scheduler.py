@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable
 from typing import Any
+from typing import Iterable
 
 import nova.conf
 from nova.scheduler import filters

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable
-from collections.abc import Iterator
-from collections.abc import Mapping
 import contextlib
 import dataclasses
 from typing import Any
+from typing import Iterable
+from typing import Iterator
+from typing import Mapping
 
 from nova import exception
 from nova import objects

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 import contextlib
+from typing import Iterator
 
 from oslo_log import log as logging
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator
-from collections.abc import Mapping
 import contextlib
 import time
 from typing import Any
+from typing import Iterator
+from typing import Mapping
 
 import nova.conf
 from oslo_utils import timeutils

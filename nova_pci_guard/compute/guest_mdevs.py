@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from collections.abc import Sequence
 import contextlib
 from typing import Any
+from typing import Iterator
+from typing import Sequence
 
 from nova import exception
 from oslo_log import log as logging

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from collections.abc import Iterator
 import contextlib
 from typing import Any
+from typing import Collection
+from typing import Iterator
 
 from nova import exception
 from nova import objects

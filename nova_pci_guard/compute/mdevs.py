@@ -10,16 +10,16 @@ Locks are taken in this order: nova's tracker, ours, nova's vGPU lock.
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable
-from collections.abc import Collection
-from collections.abc import Iterable
-from collections.abc import Iterator
-from collections.abc import Mapping
 import contextlib
 import dataclasses
 import threading
 import time
 from typing import Any
+from typing import Callable
+from typing import Collection
+from typing import Iterable
+from typing import Iterator
+from typing import Mapping
 
 import nova.conf
 from oslo_log import log as logging

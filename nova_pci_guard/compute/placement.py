@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable
-from collections.abc import Mapping
 from typing import Any
+from typing import Iterable
+from typing import Mapping
 from typing import NamedTuple
 
 # The first with /reshaper.

@@ -6,9 +6,9 @@ guard. The pools are rebuilt from the rows at every start.
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from collections.abc import Mapping
 from typing import Any
+from typing import Collection
+from typing import Mapping
 
 from nova_pci_guard import compat
 

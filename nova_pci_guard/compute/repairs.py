@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
 from typing import Any
+from typing import Sequence
 
 import nova.conf
 from oslo_log import log as logging

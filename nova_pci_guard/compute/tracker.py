@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from collections.abc import Mapping
 import functools
 from typing import Any
+from typing import Callable
+from typing import Mapping
 
 from nova import utils
 from nova.compute import resource_tracker

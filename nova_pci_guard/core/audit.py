@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 import dataclasses
+from typing import Collection
 
 from nova_pci_guard.core import findings
 from nova_pci_guard.core import holds

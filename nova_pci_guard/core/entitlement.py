@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from collections.abc import Collection
-from collections.abc import Iterable
-from collections.abc import Sequence
+from typing import Callable
+from typing import Collection
+from typing import Iterable
+from typing import Sequence
 
 from nova_pci_guard.core import model
 

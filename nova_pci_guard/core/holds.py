@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator
-from collections.abc import Mapping
+from typing import Iterator
+from typing import Mapping
 
 from nova_pci_guard.core import address
 from nova_pci_guard.core import findings

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator
+from typing import Iterator
 
 from nova_pci_guard.core import entitlement
 from nova_pci_guard.core import findings

@@ -6,9 +6,14 @@ loaded, so they use the spellings of Python 3.8.
 """
 
 import collections
-from collections.abc import Mapping
 import dataclasses
 import functools
+from typing import Dict
+from typing import FrozenSet
+from typing import List
+from typing import Mapping
+from typing import Optional
+from typing import Tuple
 
 from nova_pci_guard.core import address
 from nova_pci_guard.core import findings
@@ -20,17 +25,17 @@ class Domain:
     name: str
     running: bool
     # Devices in the live XML, and in the persistent XML.
-    live: frozenset[str] = frozenset()
-    defined: frozenset[str] = frozenset()
+    live: FrozenSet[str] = frozenset()
+    defined: FrozenSet[str] = frozenset()
     # Those held through macvtap or vDPA, which opens no IOMMU group.
-    indirect: frozenset[str] = frozenset()
+    indirect: FrozenSet[str] = frozenset()
 
     @functools.cached_property
-    def devices(self) -> frozenset[str]:
+    def devices(self) -> FrozenSet[str]:
         return self.live | self.defined
 
     @property
-    def mdevs(self) -> list[str]:
+    def mdevs(self) -> List[str]:
         return sorted(d for d in self.devices if not address.is_pci(d))
 
 
@@ -41,8 +46,8 @@ class Function:
     address: str
     vendor_id: str = ''
     product_id: str = ''
-    pf: str | None = None
-    iommu_group: int | None = None
+    pf: Optional[str] = None
+    iommu_group: Optional[int] = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +66,7 @@ class Parent:
     # Type -> how many more can be made.
     room: Mapping[str, int]
     # The PF's address, where the parent is a VF.
-    card: str | None = None
+    card: Optional[str] = None
     # Type -> how many the whole card holds, where its driver says.
     card_limits: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
@@ -72,12 +77,12 @@ class Host:
 
     domains: Mapping[str, Domain] = dataclasses.field(default_factory=dict)
     # None until libvirt has listed them once.
-    functions: Mapping[str, Function] | None = None
+    functions: Optional[Mapping[str, Function]] = None
     mdevs: Mapping[str, Mdev] = dataclasses.field(default_factory=dict)
     parents: Mapping[str, Parent] = dataclasses.field(default_factory=dict)
     # Device -> the process outside libvirt that has it open.
     strays: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    typeless_vfs: frozenset[str] = frozenset()
+    typeless_vfs: FrozenSet[str] = frozenset()
     # From the state file: mdev -> parent, mdev -> server, device -> reason.
     owned: Mapping[str, str] = dataclasses.field(default_factory=dict)
     incoming: Mapping[str, str] = dataclasses.field(default_factory=dict)
@@ -86,9 +91,9 @@ class Host:
     errors: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
-    def holders(self) -> Mapping[str, list[Domain]]:
+    def holders(self) -> Mapping[str, List[Domain]]:
         """Device -> the domains that name it, running ones first."""
-        found: dict[str, list[Domain]] = collections.defaultdict(list)
+        found: Dict[str, List[Domain]] = collections.defaultdict(list)
         for domain in sorted(
             self.domains.values(), key=lambda d: (not d.running, d.name)
         ):
@@ -103,13 +108,13 @@ class Row:
 
     address: str
     status: str
-    pf: str | None = None
-    server: str | None = None
-    request_id: str | None = None
+    pf: Optional[str] = None
+    server: Optional[str] = None
+    request_id: Optional[str] = None
     vendor_id: str = ''
     product_id: str = ''
     # Set with PCI in placement.
-    provider: str | None = None
+    provider: Optional[str] = None
 
     @property
     def available(self) -> bool:
@@ -121,12 +126,12 @@ class Request:
     """A server's request for PCI devices, from its flavor or for a port."""
 
     # Before 2023.1 a flavor's requests had no id.
-    id: str | None
+    id: Optional[str]
     count: int
     for_port: bool = False
-    port: str | None = None
+    port: Optional[str] = None
     # Acceptable (vendor_id, product_id) pairs; None matches anything.
-    products: tuple[tuple[str | None, str | None], ...] = ()
+    products: Tuple[Tuple[Optional[str], Optional[str]], ...] = ()
 
     def accepts(self, row: Row) -> bool:
         return any(
@@ -139,20 +144,20 @@ class Request:
 @dataclasses.dataclass(frozen=True)
 class Port:
     id: str
-    address: str | None
+    address: Optional[str]
     bound_here: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
 class Server:
     uuid: str
-    host: str | None
+    host: Optional[str]
     lives_here: bool
     # A task, a migration or a port attach is in progress.
     busy: bool = False
-    requests: tuple[Request, ...] = ()
+    requests: Tuple[Request, ...] = ()
     # None where neutron could not be asked.
-    ports: tuple[Port, ...] | None = ()
+    ports: Optional[Tuple[Port, ...]] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -174,13 +179,13 @@ class Offer:
 class Books:
     rows: Mapping[str, Row] = dataclasses.field(default_factory=dict)
     # Addresses that nova is configured to use but has no row for.
-    unlisted: frozenset[str] = frozenset()
+    unlisted: FrozenSet[str] = frozenset()
     servers: Mapping[str, Server] = dataclasses.field(default_factory=dict)
     # By parent.
     offers: Mapping[str, Offer] = dataclasses.field(default_factory=dict)
     vgpu_providers: Mapping[str, Provider] = dataclasses.field(
         default_factory=dict)
-    pci_providers: tuple[Provider, ...] = ()
+    pci_providers: Tuple[Provider, ...] = ()
     # Source -> why it could not be read.
     errors: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
@@ -194,7 +199,7 @@ class Policy:
     enforce: bool = True
     mdev_cleanup: str = 'owned'
     card_limits: Mapping[str, int] = dataclasses.field(default_factory=dict)
-    ignore: frozenset[findings.Code] = frozenset()
+    ignore: FrozenSet[findings.Code] = frozenset()
 
     def acts_on(self, code: findings.Code) -> bool:
         return self.enforce and code not in self.ignore

@@ -6,11 +6,11 @@ no domain. Fields may be added within a version; readers skip unknown ones.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from collections.abc import Sequence
 import dataclasses
 import json
 from typing import Any
+from typing import Mapping
+from typing import Sequence
 
 KEY = 'pci_guard'
 VERSION = 1

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Collection
-from collections.abc import Iterator
-from collections.abc import Mapping
+from typing import Collection
+from typing import Iterator
+from typing import Mapping
 
 from nova_pci_guard.core import capacity
 from nova_pci_guard.core import findings

@@ -7,9 +7,10 @@ under eventlet it crosses to a native thread once; none may log or take a lock.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import contextlib
 import dataclasses
 from typing import Any
+from typing import Iterator
 
 from nova_pci_guard.host import xml
 
@@ -122,10 +123,15 @@ class Hypervisor:
     def remove_mdev(self, name: str, active: bool) -> None:
         """Destroy first: libvirt refuses that while the mdev is open, but
         would undefine it regardless."""
-        if active:
-            self._connection.nodeDeviceLookupByName(name).destroy()
-        if name in self._inactive_mdevs():
-            self._connection.nodeDeviceLookupByName(name).undefine(0)
+        device = self._connection.nodeDeviceLookupByName(name)
+        if not active:
+            device.undefine(0)
+            return
+        device.destroy()
+        # A transient mdev has no definition, and libvirt cannot yet tell
+        # which kind this was. One that is left shows on the next audit.
+        with contextlib.suppress(Exception):
+            device.undefine(0)
 
     def defined_devices(self, uuid: str) -> dict[str, str]:
         domain = self._connection.lookupByUUIDString(uuid)

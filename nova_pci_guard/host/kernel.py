@@ -6,11 +6,11 @@ here opens /dev/vfio: a probe could make a real guest's start fail.
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from collections.abc import Iterable
 import contextlib
 import os
 import re
+from typing import Collection
+from typing import Iterable
 
 from oslo_log import log as logging
 

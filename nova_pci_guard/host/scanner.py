@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from collections.abc import Iterable
 import dataclasses
 import threading
 from typing import Any
+from typing import Callable
 from typing import Generic
+from typing import Iterable
 from typing import TypeVar
 
 from nova_pci_guard.core import address

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 import contextlib
 import dataclasses
 import json
 import os
 import tempfile
+from typing import Iterator
 
 from oslo_concurrency import lockutils
 
