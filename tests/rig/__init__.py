@@ -1,0 +1,1 @@
+"""An emulated compute host: real kernel, libvirt and nova-compute."""
