@@ -26,7 +26,8 @@ class BeforeClaim:
 
     def _owned(self) -> dict[str, Any]:
         return {device.address: device for device in self._pci_tracker.pci_devs
-                if device.instance_uuid == self._instance.uuid}
+                if device.status in ('claimed', 'allocated')
+                and device.instance_uuid == self._instance.uuid}
 
     def claim_made(self) -> None:
         self._added = self._owned().keys() - self._had

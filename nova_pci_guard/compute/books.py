@@ -22,12 +22,18 @@ from nova_pci_guard.core import model
 _TRANSITIONAL = ('building', 'resized')
 
 
+def _optional(nova_object: Any, field: str) -> Any:
+    """An object that has not been saved yet leaves such fields unset."""
+    return getattr(nova_object, field) if field in nova_object else None
+
+
 def row(device: Any) -> model.Row:
+    owned = device.status in ('claimed', 'allocated')
     return model.Row(
-        device.address, device.status, device.parent_addr,
-        device.instance_uuid if device.status in ('claimed', 'allocated')
-        else None,
-        device.request_id, device.vendor_id, device.product_id,
+        device.address, device.status, _optional(device, 'parent_addr'),
+        device.instance_uuid if owned else None,
+        _optional(device, 'request_id') if owned else None,
+        device.vendor_id, device.product_id,
         device.extra_info.get('rp_uuid'))
 
 
@@ -42,13 +48,10 @@ def requests(instance: Any) -> tuple[model.Request, ...]:
 
 
 def _request(request: Any) -> model.Request:
-    def optional(name: str) -> Any:
-        return getattr(request, name) if name in request else None
-
-    for_port = optional('alias_name') is None
+    for_port = _optional(request, 'alias_name') is None
     return model.Request(
-        optional('request_id'), request.count, for_port,
-        optional('requester_id') if for_port else None,
+        _optional(request, 'request_id'), request.count, for_port,
+        _optional(request, 'requester_id') if for_port else None,
         tuple((spec.get('vendor_id', '').lower() or None,
                spec.get('product_id', '').lower() or None)
               for spec in request.spec or ()))

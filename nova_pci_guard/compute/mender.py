@@ -82,6 +82,8 @@ class Mender:
             if device.address not in present]
         self.pci_tracker.update_devices_from_hypervisor_resources(
             json.dumps(listed))
+        # Other repairs find a row by the id that saving gives it.
+        self.pci_tracker.save(self.context)
 
     def _take_out_of_domain(self, finding: Finding) -> None:
         hypervisor = self.driver.hypervisor()
