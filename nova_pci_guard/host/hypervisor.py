@@ -9,19 +9,19 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import inspect
 from typing import Any
 from typing import Iterator
 
 from nova_pci_guard.host import xml
 
-# Libvirt's constants are ABI. Naming them here lets this module work on
+# Libvirt's flags are ABI. Naming them here lets this module work on
 # whichever connection it is given.
 _ACTIVE_DOMAINS, _INACTIVE_DOMAINS = 1, 2
 _XML_INACTIVE = 2
 _AFFECT_CONFIG = 2
 _CAP_PCI, _CAP_NET, _CAP_MDEV, _CAP_VDPA = 1 << 1, 1 << 4, 1 << 14, 1 << 17
 _INACTIVE_DEVICES = 1 << 30
-_ERR_INVALID_ARG, _ERR_NO_DOMAIN, _ERR_NO_NODE_DEVICE = 8, 42, 53
 
 
 @dataclasses.dataclass
@@ -34,8 +34,10 @@ class DomainXML:
     error: str | None = None
 
 
-def _code(exc: Exception) -> int | None:
-    return getattr(exc, 'get_error_code', lambda: None)()
+def _is(exc: Exception, code: str) -> bool:
+    """Whether it is this libvirt error, by the binding that raised it."""
+    return hasattr(exc, 'get_error_code') and bool(
+        exc.get_error_code() == getattr(inspect.getmodule(exc), code))
 
 
 def _describe(domain: Any, running: bool) -> DomainXML | None:
@@ -45,7 +47,7 @@ def _describe(domain: Any, running: bool) -> DomainXML | None:
             found.live = domain.XMLDesc(0)
         found.defined = domain.XMLDesc(_XML_INACTIVE)
     except Exception as exc:
-        if _code(exc) == _ERR_NO_DOMAIN:
+        if _is(exc, 'VIR_ERR_NO_DOMAIN'):
             return None
         found.error = str(exc)
     return found
@@ -56,7 +58,7 @@ def _lookup(connection: Any, names: list[str]) -> Iterator[Any]:
         try:
             yield connection.nodeDeviceLookupByName(name)
         except Exception as exc:
-            if _code(exc) != _ERR_NO_NODE_DEVICE:
+            if not _is(exc, 'VIR_ERR_NO_NODE_DEVICE'):
                 raise
 
 
@@ -66,7 +68,7 @@ def _device_xml(devices: Any) -> list[str]:
         try:
             found.append(device.XMLDesc(0))
         except Exception as exc:
-            if _code(exc) != _ERR_NO_NODE_DEVICE:
+            if not _is(exc, 'VIR_ERR_NO_NODE_DEVICE'):
                 raise
     return found
 
@@ -89,7 +91,7 @@ class Hypervisor:
             domain = self._connection.lookupByUUIDString(uuid)
             return _describe(domain, bool(domain.isActive()))
         except Exception as exc:
-            if _code(exc) == _ERR_NO_DOMAIN:
+            if _is(exc, 'VIR_ERR_NO_DOMAIN'):
                 return None
             raise
 
@@ -113,7 +115,7 @@ class Hypervisor:
                     .listAllDevices(_CAP_MDEV | _INACTIVE_DEVICES)}
         except Exception as exc:
             # Before 7.3 libvirt has neither the flag nor inactive devices.
-            if _code(exc) == _ERR_INVALID_ARG:
+            if _is(exc, 'VIR_ERR_INVALID_ARG'):
                 return set()
             raise
 

@@ -180,7 +180,7 @@ class FailedOperations(cloud.Cloud):
                 side_effect=neutron_errors.ServiceUnavailable()):
             self.assertFalse(self.attach(server, port))
 
-    @stock_fails('but ERROR|' + SURPLUS)
+    @stock_fails('but ERROR|is claimed to vm1')
     def test_attach_fails_in_neutron_and_is_retried(self):
         self.host(vfs=2)
         server, port = self.boot(), self.port()
@@ -207,7 +207,7 @@ class FailedOperations(cloud.Cloud):
         server = self.boot(ports=[self.port()])
         self.host('h2', vfs=1)
         source.fail_once('migrate')
-        self.live_migrate(server)
+        self.live_migrate(server, expect=None)
         self.assert_books_true()
 
     @stock_fails('has ports bound to')

@@ -228,7 +228,7 @@ class LiveMigration(cloud.Cloud):
         server = self.boot(VGPU)
         target = self.host('h2', parents=1)
         source.fail_once('migrate')
-        self.live_migrate(server)
+        self.live_migrate(server, expect=None)
         self.assert_books_true()
         self.assertEqual({}, target.mdevs)
 

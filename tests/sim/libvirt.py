@@ -243,7 +243,7 @@ class Connection(fake.Connection):
             if mdev.name() == name:
                 return mdev
         raise hardware.error(f'Node device not found: {name}',
-                             hardware.ERR_NO_NODE_DEVICE)
+                             fake.VIR_ERR_NO_NODE_DEVICE)
 
     def nodeDeviceCreateXML(self, xml, flags=0):
         return self.machine.make_mdev(*_mdev_fields(xml))

@@ -11,7 +11,7 @@ from lxml import etree
 from nova.tests.fixtures import libvirt as fake
 
 TYPE_A, TYPE_B = fake.NVIDIA_11_VGPU_TYPE, fake.NVIDIA_12_VGPU_TYPE
-ERR_INTERNAL, ERR_NO_NODE_DEVICE, ERR_INVALID, ERR_MISSING = 1, 53, 55, 99
+ERR_INTERNAL, ERR_INVALID, ERR_MISSING = 1, 55, 99
 
 
 def error(message, code=ERR_INTERNAL):
