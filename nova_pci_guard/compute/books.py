@@ -73,12 +73,12 @@ class BooksReader:
 
     def __init__(
         self, driver: Any, placement: placement_api.Placement, host: str,
-        node: str,
+        node: str, port_reader: ports.PortReader | None = None,
     ) -> None:
         self._driver = driver
         self._placement = placement
         self._host, self._node = host, node
-        self._ports = ports.PortReader()
+        self._ports = port_reader or ports.PortReader()
         # (server, port) of each port claim, which the server's own requests
         # show only once the attach has finished.
         self.port_claims: set[tuple[str, str]] = set()

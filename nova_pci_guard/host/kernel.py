@@ -61,6 +61,9 @@ class Kernel:
             if address.is_pci(entry)
         ]
 
+    def shows_pci_drivers(self) -> bool:
+        return bool(self._list('sys/bus/pci/drivers'))
+
     def open_functions(self, explained: Collection[str]) -> list[str]:
         """vfio enables a function while, and only while, it is open."""
         return [
