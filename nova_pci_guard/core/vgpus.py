@@ -24,7 +24,7 @@ def find(
     leased: Collection[str],
 ) -> Iterator[Finding]:
     uses = capacity.usage(host, books)
-    wants = collections.defaultdict(list)
+    wants: dict[str, list[str]] = collections.defaultdict(list)
     for parent, use in sorted(uses.items()):
         for uuid, count in use.unbacked.items():
             server = books.servers.get(uuid)
@@ -129,12 +129,12 @@ def homes_for_absent(
 
 def _shared(host: model.Host, books: model.Books) -> Iterator[Finding]:
     for uuid in sorted(host.mdevs):
-        first, *others = host.holders.get(uuid) or [None]
-        for domain in others:
-            if first and domain and domain.uuid in books.servers:
+        holders = host.holders.get(uuid, [])
+        for domain in holders[1:]:
+            if domain.uuid in books.servers:
                 yield Finding(Code.DEVICE_CONFLICT, uuid,
                               f'domain {domain.name} names it too',
-                              first.name, domain.uuid)
+                              holders[0].name, domain.uuid)
 
 
 def _unneeded(

@@ -1,0 +1,1 @@
+import tests.sim  # noqa: F401

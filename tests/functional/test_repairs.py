@@ -55,11 +55,7 @@ class Moves(cloud.Cloud):
         host = self.host(vfs=1)
         port = self.port()
         server = self.boot(ports=[port])
-        self.neutron.delete_port(port)
-        self.api.create_server_external_events({'events': [{
-            'name': 'network-vif-deleted', 'server_uuid': server,
-            'tag': port}]})
-        self.settle()
+        self.delete_port(server, port)
         self.assert_books_true()
         # With its request gone too, the server needs no VF to move.
         self.host('h2')
@@ -70,20 +66,12 @@ class Moves(cloud.Cloud):
 class MovesInPlacement(cloud.Cloud):
     pci_in_placement = True
 
-    def _reserve_all_but(self, machine, address):
-        for uuid, name in self.providers().items():
-            if name.startswith(f'{machine.name}_') and (
-                    not name.lower().endswith(address)):
-                stock = self._get_provider_inventory(uuid)
-                for record in stock.values():
-                    record['reserved'] = record['total']
-                self._update_inventory(uuid, {'inventories': stock})
-
     def _move(self, move, down=()):
         source = self.host(gpus=1)
         server = self.boot(GPU)
         target = self.host('h2', gpus=3)
-        self._reserve_all_but(target, target.gpus[1])
+        for address in target.gpus[::2]:
+            self.set_reserved(f'h2_{address}', 1)
         move(server)
         self.assertEqual([target.gpus[1]], self.devices(server))
         self.assert_books_true(down=[source] if down else [])

@@ -42,10 +42,8 @@ class Reservations(cloud.Cloud):
         host.connection.foreign_domain(
             *(host.make_mdev(parent).uuid for parent in host.parents[::2]))
         self.periodic()
-        for uuid, name in self.providers().items():
-            if '_pci_' in name:
-                self._update_inventory(uuid, {
-                    'inventories': {'VGPU': {'total': 1}}})
+        for parent in host.parents:
+            self.set_reserved(f'h1_{parent}', 0)
         self.assertIn(f'h1_{host.parents[1]}',
                       self.allocation(self.boot(VGPU)))
 

@@ -205,7 +205,7 @@ class LiveMigration(cloud.Cloud):
         self.assertEqual({}, source.mdevs)
 
     @needs_migration
-    @stock_fails('is in use by driver QEMU')
+    @stock_fails('is in use by driver')
     def test_destination_restarts_and_builds_another(self):
         source = self.host(parents=1)
         server = self.boot(VGPU)
@@ -270,7 +270,7 @@ class HostReboots(cloud.Cloud):
         starts = len(host.started)
         self.assert_books_true()
         self.assertEqual(starts, len(host.started))
-        self.assertEqual(1, len(self.logged('POST /reshaper')))
+        self.assertEqual(1, len(self.logged('POST', '/reshaper')))
         self.assertEqual(0, self.vgpus_on_offer())
 
     def test_allocation_is_not_moved_to_a_parent_with_other_traits(self):

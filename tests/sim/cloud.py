@@ -87,22 +87,26 @@ class Cloud(services.Services):
             time.sleep(0.02)
 
     def settle(self):
-        def at_rest():
-            return self.is_quiet() and not any(
-                server['OS-EXT-STS:task_state'] or server['status'] == 'BUILD'
-                for server in self.api.get_servers()
-            ) and not any(
-                migration['status'] in MOVING
-                for migration in self.api.get_migrations()
-            ) and not self._running
-        self.until(at_rest)
+        self.until(lambda: self.is_quiet() and not self._has_work()
+                   and not self._running)
+
+    def _has_work(self):
+        # From the database: polling the API would be most of a test's time.
+        return objects.BuildRequestList.get_all(self.context) or any(
+            instance.task_state or instance.vm_state == 'building'
+            for instance in objects.InstanceList.get_all(self.context, [])
+        ) or objects.MigrationList.get_by_filters(
+            self.context, {'status': MOVING})
 
     # Servers
 
     def flavor(self, specs):
-        return self._create_flavor(
-            name=str(uuidlib.uuid4()), memory_mb=512, vcpu=1, disk=1,
-            ephemeral=0, extra_spec=dict(specs) or None)
+        """A new one each time, since a resize needs another flavor."""
+        flavor = objects.Flavor(
+            self.context, name=str(uuidlib.uuid4()), memory_mb=512, vcpus=1,
+            root_gb=1, flavorid=str(uuidlib.uuid4()), extra_specs=dict(specs))
+        flavor.create()
+        return flavor.flavorid
 
     def port(self, whole_pf=False):
         number = len(self.neutron._ports) + 10
@@ -215,6 +219,14 @@ class Cloud(services.Services):
         self.api.detach_interface(server, port)
         self.settle()
 
+    def delete_port(self, server, port):
+        """In neutron, which then tells nova."""
+        self.neutron.delete_port(port)
+        self.api.create_server_external_events([{
+            'name': 'network-vif-deleted', 'server_uuid': server,
+            'tag': port}])
+        self.settle()
+
     def force_down(self, machine, down=True):
         # Not through the API, which wants a restart after an evacuation.
         service = objects.Service.get_by_compute_host(
@@ -265,6 +277,15 @@ class Cloud(services.Services):
         found = self.placement.get(f'/allocations/{consumer}')
         return {names[uuid]: sum(share['resources'].values())
                 for uuid, share in found.body['allocations'].items()}
+
+    def set_reserved(self, name, amount):
+        uuid, = (u for u, known in self.providers().items() if known == name)
+        url = f'/resource_providers/{uuid}/inventories'
+        body = self.placement.get(url).body
+        for stock in body['inventories'].values():
+            stock['reserved'] = amount
+        self.assertEqual(
+            200, self.placement.put(url, body, version='1.26').status)
 
     def vgpus_on_offer(self, resource_class='VGPU'):
         found = self.placement.get(

@@ -101,3 +101,37 @@ def _of_domain(machine, domain, owned, parents):
         if placed != parents:
             yield (f'has mdevs on {dict(placed)} in its {label} XML, but is '
                    f'allocated {parents}')
+
+
+def _vgpu_providers(cloud, machine):
+    return {name[len(machine.name) + 1:]: uuid
+            for uuid, name in cloud.providers().items()
+            if name.startswith(f'{machine.name}_pci_')}
+
+
+def vgpus_allocated(cloud, machine):
+    return {
+        parent: cloud.placement.get(
+            f'/resource_providers/{uuid}/usages').body['usages']['VGPU']
+        for parent, uuid in _vgpu_providers(cloud, machine).items()}
+
+
+def leaks(cloud, machine):
+    """Is all that is free on offer, and nothing else?"""
+    servers = {s['id'] for s in cloud.api.get_servers(detail=False)}
+    foreign = {device for uuid, domain in machine.domains.items()
+               if uuid not in servers for device in domain.config}
+    free = {address for address, row in cloud.rows(machine).items()
+            if row.status == 'available'} - foreign
+    if foreign.intersection(machine.vfs):
+        free.discard(machine.pf)
+    if cloud.pooled(machine) != len(free):
+        yield (f'{machine.name} offers {cloud.pooled(machine)} PCI devices, '
+               f'but {sorted(free)} are free')
+    for parent, uuid in _vgpu_providers(cloud, machine).items():
+        stock = cloud.placement.get(
+            f'/resource_providers/{uuid}/inventories/VGPU').body
+        taken = sum(mdev.parent_name == parent and mdev.uuid in foreign
+                    for mdev in machine.mdevs.values())
+        if stock['total'] - stock['reserved'] != machine.per_parent - taken:
+            yield f'{parent} has {taken} taken, but offers {stock}'

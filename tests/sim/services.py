@@ -72,6 +72,10 @@ class Services(base.ServersTestBase):
         self._configure()
         self._stub_disks()
         self._stub_sysfs()
+        # Nova's fake has other values for these than libvirt.
+        flags = 'nova.tests.fixtures.libvirt.VIR_CONNECT_LIST_NODE_DEVICES_'
+        self.patch(flags + 'CAP_MDEV', libvirt.CAP_MDEV)
+        self.patch(flags + 'INACTIVE', libvirt.INACTIVE)
         self._track_work()
 
     def patch(self, name, value):

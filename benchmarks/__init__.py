@@ -1,0 +1,1 @@
+"""Speed, as ratios to stock nova measured in the same run."""
