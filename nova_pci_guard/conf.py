@@ -58,6 +58,13 @@ _COMPUTE_OPTS = [
         min=1,
         help='The most repairs that one periodic pass makes.',
     ),
+    cfg.StrOpt(
+        'metrics_file',
+        regex=r'^(/.*\.prom)?$',
+        help='Where to write metrics for the textfile collector of the '
+             'Prometheus node exporter: an absolute path that ends in .prom, '
+             'in a directory that nova can write. Unset, none are written.',
+    ),
 ]
 
 _SCHEDULER_OPTS = [

@@ -18,6 +18,7 @@ from nova_pci_guard.compute import books as books_api
 from nova_pci_guard.compute import errors
 from nova_pci_guard.compute import journal
 from nova_pci_guard.compute import mdevs
+from nova_pci_guard.compute import metrics
 from nova_pci_guard.compute import placement as placement_api
 from nova_pci_guard.compute import pools
 from nova_pci_guard.compute import repairs
@@ -49,6 +50,7 @@ class Guard:
             driver, self.scanner, placement, self.mdevs)
         self._reader = books_api.BooksReader(driver, placement, host, node)
         self._fence = pools.Fence()
+        self._textfile = metrics.Textfile(self)
         self._hold_journal, self._journal = (
             journal.Journal(), journal.Journal())
 
@@ -123,6 +125,8 @@ class Guard:
             self._refence(pci_tracker)
             self._journal.record(
                 [f for f in self.findings if not f.withhold], self.policy)
+        with self.errors.contained('write the metrics'):
+            self._textfile.write()
 
     def _refence(self, pci_tracker: Any, rescan: bool = False) -> bool:
         rows = books_api.rows(pci_tracker.pci_devs)
