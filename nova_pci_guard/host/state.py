@@ -39,7 +39,7 @@ class StateFile:
 
     def read(self) -> State:
         try:
-            with open(self.path, encoding='utf-8-sig') as stream:
+            with open(self.path, 'rb') as stream:
                 return _decode(json.load(stream))
         except FileNotFoundError:
             return State()
