@@ -14,12 +14,15 @@ from nova_pci_guard.cli import outcome
 from nova_pci_guard.cli import output
 from nova_pci_guard.cli import snapshot
 from nova_pci_guard.cli import verdict
+from nova_pci_guard.core import findings
 
 _UUID = re.compile(r'\b([0-9a-f]{8})(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b')
 
 
 def run(args: argparse.Namespace) -> int:
     taken = read(args)
+    if args.save is not None:
+        snapshot.save(taken, args.save)
     found = verdict.find(taken)
     code = verdict.exit_code(found)
     rows = devices.Devices(taken).records(found)
@@ -28,6 +31,12 @@ def run(args: argparse.Namespace) -> int:
         output.table(list(_abridged(rows)),
                      ('card', 'device', *devices.ACCOUNTS),
                      {devices.UNKNOWN: output.YELLOW})
+        for row in rows:
+            # Only a device that nova would hand out has a finding for this.
+            if row['device'] in taken.host.quarantine and (
+                    findings.Code.QUARANTINED.value not in row['findings']):
+                output.say('{device} is quarantined: {quarantine}'.format(
+                    **row))
         if not (rows or taken.errors):
             output.say('This host has no passthrough devices.')
         verdict.show(taken, found)
@@ -37,8 +46,6 @@ def run(args: argparse.Namespace) -> int:
             'devices': rows,
             'findings': [verdict.record(taken, f) for f in found],
         }, rows, devices.COLUMNS)
-    if args.save:
-        snapshot.save(taken, args.save)
     return code
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from typing import List
 from typing import Mapping
 from typing import Sequence
+import unicodedata
 
 from cliff.formatters import json_format
 from cliff.formatters import table as table_format
@@ -26,7 +27,7 @@ RED, GREEN, YELLOW = 31, 32, 33
 Record = Mapping[str, Any]
 
 _CLIFF_OPTIONS = argparse.Namespace(
-    max_width=WIDTH, fit_width=False, print_empty=False, noindent=False)
+    max_width=0, fit_width=False, print_empty=False, noindent=False)
 
 
 class Lines(List[str]):
@@ -79,12 +80,13 @@ def table(
     """:param colours: a cell's whole text -> its colour."""
     if not rows:
         return
+    headings = [name.capitalize() for name in columns]
     drawn = io.StringIO()
     table_format.TableFormatter().emit_list(
-        [name.capitalize() for name in columns], _cells(rows, columns), drawn,
+        headings, _fitted(headings, _cells(rows, columns)), drawn,
         _CLIFF_OPTIONS)
     text = drawn.getvalue()
-    # Only now, since cliff would count the escapes as it wraps.
+    # Only now, so that the escapes do not count as width.
     for word, colour in (colours or {}).items():
         text = re.sub(rf'(?<=\| ){word}(?= +\|)', _paint(word, colour), text)
     sys.stdout.write(text)
@@ -113,6 +115,33 @@ def as_text(value: Any) -> str:
 
 def _cells(rows: Sequence[Record], columns: Sequence[str]) -> list[list[str]]:
     return [[as_text(row[name]) for name in columns] for row in rows]
+
+
+def _fitted(headings: list[str], rows: list[list[str]]) -> list[list[str]]:
+    """Wrap only the widest columns. cliff's own fitting would share the room
+    evenly, and so break addresses and codes that could have stayed whole."""
+    widths = [
+        min(WIDTH, max(len(line) * _glyph_width(line)
+                       for cell in column for line in cell.split('\n')))
+        for column in zip(headings, *rows)]
+    borders = 3 * len(headings) + 1
+    for _ in range(sum(widths) + borders - WIDTH):
+        widths[widths.index(max(widths))] -= 1
+    return [[_wrapped(*each) for each in zip(row, widths)] for row in rows]
+
+
+def _wrapped(cell: str, width: int) -> str:
+    return '\n'.join(
+        textwrap.fill(line, width // _glyph_width(line),
+                      break_on_hyphens=False)
+        for line in cell.split('\n'))
+
+
+def _glyph_width(text: str) -> int:
+    """The most columns that one of its characters takes on a terminal."""
+    wide = not text.isascii() and any(
+        unicodedata.east_asian_width(char) in 'WF' for char in text)
+    return 2 if wide else 1
 
 
 def _paint(text: str, colour: int | None) -> str:

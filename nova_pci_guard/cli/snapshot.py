@@ -17,6 +17,7 @@ VERSION = 1
 MAX_MIB = 16
 # Beside the two values of [pci_guard] mode.
 MODE_OFF, MODE_UNKNOWN = 'off', 'unknown'
+_YEAR_10000 = 253402300800
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +33,10 @@ class Snapshot:
     policy: model.Policy
     host: model.Host
     books: model.Books
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.taken_at < _YEAR_10000:
+            raise ValueError('taken_at is not a Unix time')
 
     @property
     def errors(self) -> 'dict[str, str]':
@@ -86,7 +91,8 @@ def _check_version(fields: object, path: str) -> None:
             f'{path} is not a snapshot; take one with audit --save')
     version = fields.get('version')
     if type(version) is not int or version < 1:
-        raise outcome.CommandError(f'{path} is damaged: it has no version')
+        raise outcome.CommandError(
+            f'{path} is damaged: its version is not a whole number above 0')
     if version > VERSION:
         raise outcome.CommandError(
             f'{path} is a version {version} snapshot, and this release reads '
