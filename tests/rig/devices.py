@@ -89,7 +89,7 @@ class Devices:
 
     def hold_in_domain(self, device: str) -> str:
         """Open a device in a domain that is not nova's. Return its name."""
-        name = f'foreign-{uuid.uuid4().hex[:4]}'
+        name = f'foreign-{len(self._holders) + 1}'
         xml = (
             f"<domain type='qemu'><name>{name}</name>"
             "<memory unit='MiB'>32</memory><os><type>hvm</type></os><devices>"

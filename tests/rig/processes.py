@@ -75,15 +75,17 @@ class Process:
         if self._popen.poll() is not None:
             raise Failure(f'{self.name} has exited:\n{self._tail()}')
 
-    def finish(self, timeout: float = 1800) -> None:
-        """Wait for the command to succeed."""
+    def wait(self, timeout: float = 1800) -> int:
         try:
-            status = self._popen.wait(timeout)
+            return self._popen.wait(timeout)
         except subprocess.TimeoutExpired:
             raise Failure(f'{self.name} hangs:\n{self._tail()}') from None
         finally:
             self.stop()
-        if status:
+
+    def finish(self, timeout: float = 1800) -> None:
+        """Wait for the command to succeed."""
+        if self.wait(timeout):
             raise Failure(f'{self.name} failed:\n{self._tail()}')
 
     def stop(self) -> None:

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+#!/bin/bash
 # Shared by the build steps, which run in the cache directory.
 set -euo pipefail
 

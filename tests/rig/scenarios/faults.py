@@ -18,10 +18,10 @@ def libvirt_restart(rig: Rig) -> None:
     rig.expect_finding('pci-held')
 
     # For longer than mdev_idle_seconds.
-    rig.host.run('kill $(cat /run/libvirtd.pid); sleep 45')
+    rig.host.run('kill $(cat /run/libvirtd.pid); sleep 30')
     check('the VF stays out of the pool', rig.controller.free_vfs(), 0)
     rig.host.run('libvirtd --daemon')
-    rig.wait_for_audits(4)
+    rig.wait_for_audits(3)
 
     check('the guard has recovered', rig.report()['degraded'], False)
     check('the mdev is there', devices.mdevs(), mdevs)

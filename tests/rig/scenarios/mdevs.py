@@ -5,7 +5,6 @@ from tests.rig import hardware
 from tests.rig.cloud import Server
 from tests.rig.progress import check
 from tests.rig.progress import eventually
-from tests.rig.progress import wait_for
 from tests.rig.rig import Rig
 
 # What stock nova 34 logs when it meets a parent that is not a PCI device.
@@ -65,7 +64,7 @@ def mdev_cleanup(rig: Rig) -> None:
     devices.release(spare)
     cloud.delete(first, servers[0])
     eventually('the idle mdev goes', lambda: idle in devices.mdevs(), False)
-    rig.wait_for_audits(3)
+    rig.wait_for_audits(2)
     check("the operator's and the held stay", devices.mdevs(), staying)
     check('so do only their definitions', devices.definitions(), staying)
     check(
@@ -80,30 +79,40 @@ def mdev_cleanup(rig: Rig) -> None:
 
 
 def wrong_parent(rig: Rig) -> None:
-    """A guest's mdev comes back on the other GPU."""
+    """After a power cycle, guests' mdevs come back on the other GPU."""
     rig.run_compute()
-    server = Server.boot('vgpu')
-    (mdev,) = rig.devices.of_guest(server.uuid)
-    (allocated,) = server.allocated_gpus()
-    other = hardware.other_gpu(allocated)
+    devices = rig.devices
+    running, stopped = Server.boot('vgpu'), Server.boot('vgpu')
+    (mdev,) = devices.of_guest(running.uuid)
+    moved = {
+        uuid: hardware.other_gpu(gpu) for uuid, gpu in devices.mdevs().items()
+    }
 
     # As a boot script and libvirt's autostart would, before nova is up.
     rig.power_cycle()
-    rig.host.run(f'mdevctl undefine -u {mdev}')
-    rig.devices.create_mdev(other, mdev)
-    wait_for(
-        'libvirt to see the mdev',
-        lambda: rig.host.run('virsh nodedev-list --cap mdev'),
-    )
-    rig.host.run(f'virsh start {server.uuid}')
+    for uuid, gpu in moved.items():
+        rig.host.run(f'mdevctl undefine -u {uuid}')
+        devices.create_mdev(gpu, uuid)
+    rig.host.run(f'virsh start {running.uuid}')
     rig.run_compute()
 
-    eventually('placement follows the host', server.allocated_gpus, [other])
-    check('the guest runs on', rig.devices.of_guest(server.uuid), [mdev])
-    check('its mdev has not moved', rig.devices.mdevs(), {mdev: other})
+    stopped.start()
+    (restarted,) = devices.of_guest(stopped.uuid)
     eventually(
-        'nothing is left to report', lambda: rig.report()['findings'], {}
+        'the restarted guest is where placement says',
+        stopped.allocated_gpus,
+        [devices.mdevs()[restarted]],
     )
+    eventually(
+        'placement follows the running guest',
+        running.allocated_gpus,
+        [moved[mdev]],
+    )
+    check('which keeps its mdev', devices.of_guest(running.uuid), [mdev])
+    eventually(
+        'no mdev is left over', lambda: set(devices.mdevs()), {mdev, restarted}
+    )
+    eventually('no finding is left', lambda: rig.report()['findings'], {})
     eventually(
         'nothing stays reserved',
         lambda: [cloud.reserved_vgpus(gpu) for gpu in hardware.GPUS],

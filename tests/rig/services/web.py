@@ -41,6 +41,8 @@ def placement_and_stubs() -> WSGIApplication:
         path = environ['PATH_INFO']
         if path.startswith('/placement'):
             util.shift_path_info(environ)
+            # What keystone gives nova's user. The reshaper needs "service".
+            environ.setdefault('HTTP_X_ROLES', 'admin,service')
             return placement(environ, start_response)
         body = stubs.answer(f'http://{environ["HTTP_HOST"]}', path)
         kind = 'application/octet-stream'
