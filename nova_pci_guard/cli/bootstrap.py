@@ -63,15 +63,21 @@ def load_config(service: str, options: Sequence[str]) -> Any:
     return config.CONF
 
 
+def _init_rpc() -> None:
+    """This connects to nothing yet."""
+    from nova import rpc
+
+    if rpc.TRANSPORT is None:
+        rpc.init(cfg.CONF)
+
+
 def use_conductor(seconds: float) -> None:
     """Have nova's objects ask the conductor, as they do on a compute."""
-    from nova import rpc
     from nova.conductor import rpcapi
     from nova.objects import base
 
     def connect() -> Any:
-        if rpc.TRANSPORT is None:
-            rpc.init(cfg.CONF)
+        _init_rpc()
         return rpcapi.ConductorAPI()
 
     base.NovaObject.indirection_api = deadline.Bounded(
@@ -94,5 +100,7 @@ def use_databases() -> None:
         raise outcome.CommandError(
             '[api_database] connection is not set; run this on a controller, '
             'with the config files of nova-api or nova-scheduler')
+    # Cell mappings read transport_url, an option that this registers.
+    _init_rpc()
     cell_database.configure(cfg.CONF)
     api_database.configure(cfg.CONF)

@@ -52,7 +52,7 @@ class Configured(ProcessCase):
             f'[libvirt]\nconnection_uri = '
             f'qemu+unix:///system?socket={self.directory}/absent\n')
 
-    def command(self, *argv, files=()):
+    def command(self, *argv, files=(), timeout='0.5'):
         options = []
         for index, text in enumerate([self.base, *files]):
             path = self.directory / f'{index}.conf'
@@ -60,7 +60,8 @@ class Configured(ProcessCase):
             options += ['--config-file', str(path)]
         return subprocess.run(
             [sys.executable, '-m', 'nova_pci_guard.cli', *options, *argv,
-             '--timeout', '0.5'], capture_output=True, text=True, timeout=120)
+             '--timeout', timeout],
+            capture_output=True, text=True, timeout=120)
 
     def check(self, *argv, files):
         """Sets the exit code; returns the details of what did not pass."""
@@ -93,6 +94,30 @@ class Errors(Configured):
 
     def test_quarantine_without_a_reason(self):
         self.assert_one_line('--reason', self.command('quarantine', '3b:00.0'))
+
+
+class Fleet(Configured):
+
+    def manage(self, *argv):
+        subprocess.run(
+            [pathlib.Path(sys.executable).with_name('nova-manage'),
+             '--config-file', self.directory / 'manage.conf', *argv],
+            check=True, capture_output=True)
+
+    def test_reads_the_databases_that_the_files_name(self):
+        databases = (
+            f'[api_database]\nconnection = sqlite:///{self.directory}/api\n'
+            f'[database]\nconnection = sqlite:///{self.directory}/absent/c\n'
+            f'max_retries = 1\nretry_interval = 0\n')
+        (self.directory / 'manage.conf').write_text(self.base + databases)
+        self.manage('api_db', 'sync')
+        self.manage('cell_v2', 'create_cell', '--name', 'east')
+        done = self.command('fleet', '-f', 'json', files=[databases],
+                            timeout='30')
+        self.assertEqual((2, ''), (done.returncode, done.stderr))
+        cell, = json.loads(done.stdout)['hosts']
+        self.assertEqual(('east', 'cell-down'), (cell['cell'], cell['status']))
+        self.assertIn('unable to open database file', cell['error'])
 
 
 class CheckCompute(Configured):
