@@ -27,6 +27,7 @@ TRACKER_SEAMS: Seams = {
     'claim_pci_devices': ('context', 'pci_requests'),
     'delete_allocation_for_evacuated_instance': (
         'context', 'instance', 'node'),
+    'update_available_resource': ('context',),
     '_update_available_resource': ('context', 'resources'),
     '_update': ('context', 'compute_node'),
 }

@@ -105,7 +105,7 @@ class _Screening:
         self, host: Any
     ) -> tuple[report.Report | None, str | None]:
         """The report, and why this request should not rely on it."""
-        text = host.stats.get(report.KEY) if host.stats else None
+        text = (getattr(host, 'stats', None) or {}).get(report.KEY)
         if text is None:
             return None, None
         found = doubt = None

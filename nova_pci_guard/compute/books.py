@@ -79,6 +79,8 @@ class BooksReader:
         self._placement = placement
         self._host, self._node = host, node
         self._ports = port_reader or ports.PortReader()
+        # Still read after their last row is freed, to clear up the rest.
+        self._with_requests: set[str] = set()
         # (server, port) of each port claim, which the server's own requests
         # show only once the attach has finished.
         self.port_claims: set[tuple[str, str]] = set()
@@ -155,6 +157,7 @@ class BooksReader:
             *(server for provider in books.vgpu_providers.values()
               for server in provider.allocations),
             *host.incoming.values(),
+            *self._with_requests,
         }
         self._ports.keep_only(uuids)
         self.port_claims = {claim for claim in self.port_claims
@@ -169,7 +172,7 @@ class BooksReader:
         instances = objects.InstanceList.get_by_filters(
             context,
             {'uuid': sorted(uuids), 'deleted': False, 'soft_deleted': True},
-            expected_attrs=['pci_requests', 'info_cache'])
+            expected_attrs=['pci_requests', 'info_cache', 'migration_context'])
         servers = {}
         for instance in instances:
             server = self._server(instance, instance.uuid in in_motion)
@@ -178,6 +181,9 @@ class BooksReader:
                     server = self._with_ports(
                         context, instance, server, address_of)
             servers[server.uuid] = server
+        self._with_requests = {
+            uuid for uuid, server in servers.items()
+            if server.lives_here and (server.requests or server.move_context)}
         return servers
 
     def _server(self, instance: Any, in_motion: bool) -> model.Server:
@@ -187,8 +193,9 @@ class BooksReader:
             or instance.vm_state in _TRANSITIONAL
             or any(ports.is_being_changed(instance.uuid, request.port)
                    for request in wanted if request.port))
-        return model.Server(instance.uuid, instance.host,
-                            instance.host == self._host, busy, wanted, None)
+        return model.Server(
+            instance.uuid, instance.host, instance.host == self._host, busy,
+            wanted, None, move_context=instance.migration_context is not None)
 
     def _with_ports(
         self, context: Any, instance: Any, server: model.Server,

@@ -86,6 +86,9 @@ class Guard:
         """Have the next update look at the host again, without repairs."""
         self._refresh_due = True
 
+    def host_is_unreadable(self) -> bool:
+        return bool(self.scanner.everything().errors)
+
     def note_port_claims(self, pci_requests: Any) -> None:
         with self.errors.contained('note a port claim'):
             self._reader.port_claims.update(
@@ -153,15 +156,16 @@ class Guard:
     def _audit(self, context: Any, pci_tracker: Any) -> None:
         started = time.monotonic()
         self._errors_before_audit = self.errors.total
-        self.audited_at = timeutils.utcnow_ts()
+        self.audited_at = int(timeutils.utcnow_ts())
         self._observe(context, pci_tracker)
+        if self.policy.enforce and self.mdevs.tidy_state(self._books):
+            self._observe(context, pci_tracker)
         if self.repairs.confirm(self._disagreements, self.policy):
             # Nova's device sync expects the pools as it left them.
             self._fence.apply(pci_tracker, ())
             with self.mdevs.lock:
                 self._repair(context, pci_tracker)
-        if self.policy.enforce:
-            self.mdevs.tidy_state(self._books)
+                self.mdevs.tidy_state(self._books)
         self.audit_seconds = time.monotonic() - started
         if not self.degraded:
             self.last_good_audit = self.audited_at

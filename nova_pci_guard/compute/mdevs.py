@@ -245,11 +245,14 @@ class MdevKeeper:
         """The record outlives the mdev, so a half-done removal is resumed."""
         self._driver.hypervisor().remove_mdev(mdev.name, mdev.active)
 
-    def tidy_state(self, known: model.Books) -> None:
-        """Forget mdevs that are gone, and live migrations that are over."""
+    def tidy_state(self, known: model.Books) -> bool:
+        """Forget mdevs that are gone, and live migrations that are over.
+
+        Say whether that left any mdev idle.
+        """
         host = self._scanner.last
         if host.errors or known.errors or not (host.owned or host.incoming):
-            return
+            return False
         with self.lock:
             leased = self.leased()
             gone = [uuid for uuid, parent in host.owned.items()
@@ -265,3 +268,4 @@ class MdevKeeper:
                     for uuid, server in over.items():
                         stored.incoming.pop(uuid, None)
                         compat.forget_claimed_mdevs(self._driver, server)
+        return bool(over)

@@ -46,6 +46,7 @@ class Mender:
         {
             Code.PCI_APPEARED: self._read_devices_again,
             Code.STALE_DOMAIN: self._take_out_of_domain,
+            Code.STALE_MOVE_CONTEXT: self._drop_move_context,
             Code.PCI_UNRECORDED: self._allocate_row,
             Code.PCI_ELSEWHERE: self._free_row,
             Code.PCI_SURPLUS: self._free_row,
@@ -91,6 +92,9 @@ class Mender:
                 finding.server).items():
             if finding.device in (name, self.scanner.link_address(name)):
                 hypervisor.undefine_device(finding.server, element)
+
+    def _drop_move_context(self, finding: Finding) -> None:
+        self._instance(finding).drop_migration_context()
 
     def _allocate_row(self, finding: Finding) -> None:
         tracker, device = self.pci_tracker, self._device(finding)

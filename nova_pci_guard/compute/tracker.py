@@ -135,6 +135,22 @@ class GuardedResourceTracker(resource_tracker.ResourceTracker):
         super().delete_allocation_for_evacuated_instance(
             context, instance, node, *args, **kwargs)
 
+    def update_available_resource(
+        self, context: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        try:
+            super().update_available_resource(context, *args, **kwargs)
+        except Exception:
+            # Nova gives up before its update if libvirt fails it. The
+            # scheduler should still hear what the guard makes of that.
+            with excutils.save_and_reraise_exception():
+                self._report_trouble(context)
+
+    @_locked
+    def _report_trouble(self, context: Any) -> None:
+        if self._guard.host_is_unreadable():
+            self._publish(context)
+
     @_locked
     def _update_available_resource(self, *args: Any, **kwargs: Any) -> None:
         # The audit itself runs in _update: after nova has cleaned its usage,

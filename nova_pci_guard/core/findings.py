@@ -20,6 +20,7 @@ class Code(str, enum.Enum):
     DEVICE_CONFLICT = 'device-conflict'
     SERVER_SHORT = 'server-short'
     STALE_DOMAIN = 'stale-domain'
+    STALE_MOVE_CONTEXT = 'stale-move-context'
     PCI_UNRECORDED = 'pci-unrecorded'
     PCI_ELSEWHERE = 'pci-elsewhere'
     PCI_SURPLUS = 'pci-surplus'
@@ -115,6 +116,12 @@ KINDS = {
         'Once you are sure that this copy is not needed: '
         'virsh destroy {holder}',
     ),
+    Code.STALE_MOVE_CONTEXT: Kind(
+        "A failed move left its context, so a rebuild would use that move's "
+        'devices.',
+        'drops the context',
+        'openstack server migrate {server}',
+    ),
     Code.PCI_UNRECORDED: Kind(
         'A guest has a device that it asks for, but the row does not say so.',
         'allocates the row to the server',
@@ -132,7 +139,7 @@ KINDS = {
     ),
     Code.PORT_REQUEST_STALE: Kind(
         'A server still asks for a VF for a port that it does not have.',
-        'drops the request',
+        'drops the request, once its row is free',
         _REBOOT,
     ),
     Code.PORT_MISBOUND: Kind(

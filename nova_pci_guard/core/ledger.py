@@ -32,6 +32,10 @@ def find(host: model.Host, books: model.Books) -> Iterator[Finding]:
         if server.lives_here:
             yield from _trouble(host, server, rows)
             yield from _resident(host, books, server, rows)
+            if server.move_context:
+                yield Finding(Code.STALE_MOVE_CONTEXT, server.uuid,
+                              'no move is in progress', server=server.uuid,
+                              repairable=True)
         else:
             yield from _departed(host, server, rows)
 

@@ -158,6 +158,8 @@ class Server:
     requests: Tuple[Request, ...] = ()
     # None where neutron could not be asked.
     ports: Optional[Tuple[Port, ...]] = ()
+    # It carries a migration context: the devices before and after a move.
+    move_context: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -57,9 +57,8 @@ class Moves(cloud.Cloud):
         server = self.boot(ports=[port])
         self.delete_port(server, port)
         self.assert_books_true()
-        # With its request gone too, the server needs no VF to move.
-        self.host('h2')
-        self.act(server, 'migrate', expect='VERIFY_RESIZE')
+        self.assertEqual([], objects.Instance.get_by_uuid(
+            self.context, server).pci_requests.requests)
         self.boot(ports=[self.port()], host=host)
 
 
@@ -141,6 +140,17 @@ class FailedOperations(cloud.Cloud):
         self.resize(server, GPU, expect='ERROR')
         self.assert_books_true()
         self.reboot(server)
+        self.assert_books_true()
+
+    @stock_fails(r'has \[\] in its persistent XML')
+    def test_rebuild_after_a_failed_resize(self):
+        self.flags(allow_resize_to_same_host=True)
+        self.host(gpus=1)
+        server = self.boot(GPU)
+        with source_fails():
+            self.resize(server, {}, expect='ERROR')
+        self.periodic(passes=2)
+        self.rebuild(server)
         self.assert_books_true()
 
     @stock_fails('has no allocation on its host')

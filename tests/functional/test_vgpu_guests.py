@@ -145,7 +145,7 @@ class Leases(cloud.Cloud):
         def boot_another():
             others.append(self.post(VGPU))
             self.until(lambda: self.show(others[0])['status'] != 'BUILD')
-        host.once('define', boot_another)
+        self.meanwhile(host, 'define', boot_another)
         self.reboot(first)
         self.assertEqual(before, self.devices(first))
         self.assert_books_true()
@@ -156,7 +156,7 @@ class Leases(cloud.Cloud):
         server = self.boot(VGPU)
         # With no allocation, the lease is all that protects it.
         self.placement.delete(f'/allocations/{server}')
-        host.once('define', lambda: self.periodic(passes=3))
+        self.meanwhile(host, 'define', lambda: self.periodic(passes=3))
         self.reboot(server)
 
     def test_twenty_concurrent_boots_and_deletes(self):
@@ -199,7 +199,7 @@ class LiveMigration(cloud.Cloud):
         source = self.host(parents=1)
         server = self.boot(VGPU)
         self.host('h2', parents=1)
-        source.once('migrate', lambda: self.periodic(passes=3))
+        self.meanwhile(source, 'migrate', lambda: self.periodic(passes=3))
         self.live_migrate(server)
         self.assert_books_true()
         self.assertEqual({}, source.mdevs)
@@ -215,7 +215,7 @@ class LiveMigration(cloud.Cloud):
             self.restart(target)
             other = self.post(VGPU, host=target)
             self.until(lambda: self.show(other)['status'] != 'BUILD')
-        source.once('migrate', restart_and_boot)
+        self.meanwhile(source, 'migrate', restart_and_boot)
         self.live_migrate(server, expect=None)
         self.assertEqual([], target.refused)
         self.assertIs(target, self.where(server))

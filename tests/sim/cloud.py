@@ -66,7 +66,7 @@ class Cloud(services.Services):
         if self._testMethodName.endswith('_on_stock'):
             self.guarded = False
         super().setUp()
-        self.names = {}
+        self.names, self._interludes = {}, []
         self.addCleanup(self._assert_no_own_errors)
 
     def _assert_no_own_errors(self):
@@ -84,7 +84,26 @@ class Cloud(services.Services):
         while not condition():
             if time.monotonic() > deadline:
                 raise TimeoutError('the cloud did not come to rest')
+            if self._interludes:
+                work, finished = self._interludes.pop()
+                try:
+                    work()
+                finally:
+                    finished.append(True)
             time.sleep(0.02)
+
+    def meanwhile(self, machine, event, work):
+        """Pause the next such libvirt call while the test does something.
+
+        The work runs on the test's thread: under eventlet, the call is on a
+        native one, from which nothing else of nova's may be used.
+        """
+        def pause():
+            finished = []
+            self._interludes.append((work, finished))
+            while not finished:
+                time.sleep(0.02)
+        machine.once(event, pause)
 
     def settle(self):
         self.until(lambda: self.is_quiet() and not self._has_work()

@@ -81,6 +81,9 @@ def _of_server(cloud, machine, rows, server):
         yield f'asks for {vgpus} vGPUs, but is allocated {parents}'
 
     domain = machine.domains.get(uuid)
+    if server['status'] == 'SUSPENDED':
+        # Nova takes the ports out of both views until the server resumes.
+        owned = [address for address in owned if address not in slots]
     if domain is not None:
         yield from _of_domain(machine, domain, owned, parents)
     elif server['status'] != 'ERROR':

@@ -66,7 +66,10 @@ class Services(base.ServersTestBase):
         super().setUp()
         # Nova's tests turn its libraries' deprecations into errors.
         warnings.simplefilter('ignore')
-        self.context = context.get_admin_context()
+        # Used outside the block, which holds a lock of nova's fixtures.
+        with context.target_cell(context.get_admin_context(),
+                                 self.cell_mappings['cell1']) as targeted:
+            self.context = targeted
         self.neutron = self.useFixture(base.LibvirtNeutronFixture(self))
         self.machines = {}
         self._configure()
@@ -228,7 +231,5 @@ class Services(base.ServersTestBase):
     def periodic(self, *machines, passes=1):
         for _ in range(passes):
             for name in [m.name for m in machines] or list(self.computes):
-                cell = self.host_mappings[name].cell_mapping
-                with context.target_cell(self.context, cell) as targeted:
-                    self.computes[name].manager.update_available_resource(
-                        targeted)
+                self.computes[name].manager.update_available_resource(
+                    self.context)

@@ -1,7 +1,7 @@
 """The Hypothesis state machine, and a replay of the steps that it chose."""
 
-import contextlib
 import dataclasses
+import unittest
 
 import hypothesis
 from hypothesis import stateful
@@ -18,23 +18,24 @@ class Run:
     failure: str = ''
 
 
-@contextlib.contextmanager
-def opened(run, guarded):
-    world = worlds.World()
-    world.guarded, world.pci_in_placement = guarded, run.pci_in_placement
-    # The world checks this itself, and knows which errors were injected.
-    world.expects_own_errors = True
-    world.setUp()
-    try:
-        world.open()
-        yield world
-    finally:
-        while world._cleanups:
-            cleanup, args, kwargs = world._cleanups.pop()
-            cleanup(*args, **kwargs)
+def in_world(run, guarded, work):
+    class Case(worlds.World):
+        pci_in_placement = run.pci_in_placement
+
+        def runTest(self):
+            work(self)
+
+    Case.guarded = guarded
+    result = unittest.TestResult()
+    Case('runTest').run(result)
+    for _, trace in result.errors + result.failures:
+        raise RuntimeError(f'the harness failed:\n{trace}')
+    return run
 
 
 def attempt(world, run, step):
+    if run.failure:
+        return
     run.steps.append(step)
     world.last_operation = step[0]
     try:
@@ -46,31 +47,32 @@ def attempt(world, run, step):
 
 def replay(steps, pci_in_placement, guarded=True):
     run = Run(pci_in_placement)
-    with opened(run, guarded) as world:
+
+    def work(world):
         for step in steps:
-            if not run.failure:
-                attempt(world, run, step)
-    return run
+            attempt(world, run, step)
+    return in_world(run, guarded, work)
 
 
 def explore(seed, steps, pci_in_placement):
     """One run of the state machine, which stops acting at a disagreement."""
-    runs = []
+    run = Run(pci_in_placement)
+    return in_world(run, True, lambda world: _drive(world, run, seed, steps))
+
+
+def _drive(world, run, seed, steps):
+    examples = []
 
     class Operations(stateful.RuleBasedStateMachine):
 
         def __init__(self):
             super().__init__()
-            self.run, self.world = Run(pci_in_placement), None
-            self.resources = contextlib.ExitStack()
-            runs.append(self.run)
+            examples.append(self)
 
         def take(self, *step):
             # Hypothesis begins with its simplest example, whatever the seed.
-            if len(runs) == 2 and not self.run.failure:
-                self.world = self.world or self.resources.enter_context(
-                    opened(self.run, guarded=True))
-                attempt(self.world, self.run, step)
+            if len(examples) == 2:
+                attempt(world, run, step)
 
         # One rule, since Hypothesis switches rules off at random, and a run
         # without boots or operations would test nothing.
@@ -91,13 +93,9 @@ def explore(seed, steps, pci_in_placement):
                 'restart': (index, flag),
             }[kind])
 
-        def teardown(self):
-            self.resources.close()
-
     stateful.run_state_machine_as_test(
         hypothesis.seed(seed)(Operations),
         settings=hypothesis.settings(
             max_examples=2, stateful_step_count=steps, deadline=None,
             database=None, phases=[hypothesis.Phase.generate],
             suppress_health_check=list(hypothesis.HealthCheck)))
-    return runs[1]

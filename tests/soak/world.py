@@ -53,10 +53,11 @@ class Disagreement(AssertionError):
 
 class World(cloud.Cloud):
 
-    def runTest(self):
-        """Steps come from outside; unittest only wants the name."""
+    # The world checks this itself, and knows which errors were injected.
+    expects_own_errors = True
 
-    def open(self):
+    def setUp(self):
+        super().setUp()
         self.flags(allow_resize_to_same_host=True, shelved_offload_time=0)
         self.guard_options(mdev_idle_seconds=0)
         self.hosts = [self.host(name, gpus=4, vfs=3, parents=2, per_parent=2)
