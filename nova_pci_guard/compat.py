@@ -43,6 +43,8 @@ DRIVER_SEAMS: Seams = {
     'resume': ('context', 'instance'),
     '_resume_guest_after_snapshot': ('context', ANY, ANY, 'instance'),
     'detach_interface': ('context', 'instance', 'vif'),
+    '_attach_direct_passthrough_ports': (
+        'context', 'instance', 'guest', 'network_info'),
     '_get_guest_xml': ('context', 'instance', 'network_info'),
     '_allocate_mdevs': ('allocations',),
     '_create_new_mediated_device': ('parent', 'uuid'),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import shlex
 from typing import Any
 from typing import Sequence
 
@@ -84,8 +83,6 @@ def record(
     taken: snapshot.Snapshot, found: findings.Finding
 ) -> dict[str, Any]:
     handled, action = _action(taken, found)
-    # People paste remedies into a shell, and anyone may have named a domain.
-    quoted = dataclasses.replace(found, holder=shlex.quote(found.holder))
     return {
         'code': found.code.value,
         'fault': found.kind.is_fault,
@@ -95,7 +92,7 @@ def record(
         'evidence': found.evidence,
         'handled': handled,
         'action': action,
-        'remedy': quoted.remedy,
+        'remedy': found.remedy,
     }
 
 

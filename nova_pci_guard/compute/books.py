@@ -16,6 +16,7 @@ from nova import objects
 from nova_pci_guard import compat
 from nova_pci_guard.compute import placement as placement_api
 from nova_pci_guard.compute import ports
+from nova_pci_guard.core import flavor
 from nova_pci_guard.core import model
 
 # vm_states in which a server's accounts are meant to be incomplete.
@@ -45,6 +46,27 @@ def rows(devices: Iterable[Any]) -> dict[str, model.Row]:
 def requests(instance: Any) -> tuple[model.Request, ...]:
     found = instance.pci_requests.requests if instance.pci_requests else ()
     return tuple(map(_request, found))
+
+
+def requests_after_failed_move(instance: Any) -> list[Any]:
+    """When a resized guest fails to start, nova puts the old flavor back but
+    keeps the new one's requests. The flavor is what the user sees."""
+    def by_alias(found: Any) -> dict[str, int]:
+        counts: collections.Counter[str] = collections.Counter()
+        for request in found:
+            if _optional(request, 'alias_name'):
+                counts[request.alias_name] += request.count
+        return dict(counts)
+
+    current, before = (
+        list(found.requests) if found else []
+        for found in (instance.pci_requests,
+                      instance.migration_context.old_pci_requests))
+    asked = flavor.aliases(instance.flavor.extra_specs)
+    if by_alias(current) == asked or by_alias(before) != asked:
+        return current
+    return [*(r for r in before if _optional(r, 'alias_name')),
+            *(r for r in current if not _optional(r, 'alias_name'))]
 
 
 def _request(request: Any) -> model.Request:
@@ -172,10 +194,11 @@ class BooksReader:
         instances = objects.InstanceList.get_by_filters(
             context,
             {'uuid': sorted(uuids), 'deleted': False, 'soft_deleted': True},
-            expected_attrs=['pci_requests', 'info_cache', 'migration_context'])
+            expected_attrs=['flavor', 'info_cache', 'migration_context',
+                            'pci_requests'])
         servers = {}
         for instance in instances:
-            server = self._server(instance, instance.uuid in in_motion)
+            server = self._server(instance, instance.uuid in in_motion, books)
             if server.lives_here and not server.busy:
                 with _reading('neutron', errors):
                     server = self._with_ports(
@@ -183,11 +206,18 @@ class BooksReader:
             servers[server.uuid] = server
         self._with_requests = {
             uuid for uuid, server in servers.items()
-            if server.lives_here and (server.requests or server.move_context)}
+            if server.lives_here
+            and (server.requests or server.vgpus or server.move_context)}
         return servers
 
-    def _server(self, instance: Any, in_motion: bool) -> model.Server:
-        wanted = requests(instance)
+    def _server(
+        self, instance: Any, in_motion: bool, books: model.Books
+    ) -> model.Server:
+        moved = instance.migration_context is not None
+        wanted = (tuple(map(_request, requests_after_failed_move(instance)))
+                  if moved else requests(instance))
+        asked = flavor.resources(instance.flavor.extra_specs)
+        classes = {offer.resource_class for offer in books.offers.values()}
         busy = (
             in_motion or instance.task_state is not None
             or instance.vm_state in _TRANSITIONAL
@@ -195,7 +225,8 @@ class BooksReader:
                    for request in wanted if request.port))
         return model.Server(
             instance.uuid, instance.host, instance.host == self._host, busy,
-            wanted, None, move_context=instance.migration_context is not None)
+            wanted, None, move_context=moved,
+            vgpus=sum(asked.get(name, 0) for name in classes))
 
     def _with_ports(
         self, context: Any, instance: Any, server: model.Server,

@@ -13,6 +13,7 @@ from nova.network import neutron
 from nova.virt.libvirt import driver
 from nova.virt.libvirt import host as libvirt_host
 from oslo_log import log as logging
+from oslo_utils import excutils
 from oslo_utils import uuidutils
 
 import nova_pci_guard
@@ -174,8 +175,22 @@ class LibvirtDriver(driver.LibvirtDriver):
             return result
 
     def detach_interface(self, context: Any, instance: Any, vif: Any) -> Any:
-        with self._guest_pci.keeping_definition(instance, vif):
+        try:
             return super().detach_interface(context, instance, vif)
+        except Exception:
+            # Nova edits the definition before it asks the guest to let go.
+            with excutils.save_and_reraise_exception():
+                self._guest_pci.keep_defined(
+                    instance, [vif], 'its detach failed')
+
+    def _attach_direct_passthrough_ports(
+        self, context: Any, instance: Any, guest: Any, network_info: Any = None
+    ) -> None:
+        super()._attach_direct_passthrough_ports(
+            context, instance, guest, network_info)
+        self._guest_pci.keep_defined(
+            instance, network_info or instance.get_network_info(),
+            'nova gave it back to the running guest alone')
 
     def _get_guest_xml(
         self, context: Any, instance: Any, network_info: Any,

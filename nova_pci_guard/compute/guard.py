@@ -142,7 +142,7 @@ class Guard:
         self._hold_journal.record(self._holds, self.policy)
         return self._fence.apply(pci_tracker, self.withheld)
 
-    def _observe(self, context: Any, pci_tracker: Any) -> None:
+    def _observe(self, context: Any, pci_tracker: Any) -> model.Host:
         host = self.scanner.everything()
         self._books = books = self._reader.read(
             context, host, pci_tracker.pci_devs, pci_tracker.dev_filter)
@@ -152,20 +152,23 @@ class Guard:
             self._vgpu_view = host, books
         self._disagreements = audit.disagreements(
             host, books, self.policy, self.mdevs.leased())
+        return host
 
     def _audit(self, context: Any, pci_tracker: Any) -> None:
         started = time.monotonic()
         self._errors_before_audit = self.errors.total
         self.audited_at = int(timeutils.utcnow_ts())
-        self._observe(context, pci_tracker)
-        if self.policy.enforce and self.mdevs.tidy_state(self._books):
+        host = self._observe(context, pci_tracker)
+        enforce = self.policy.enforce
+        if enforce and self.mdevs.release_incoming(host, self._books):
             self._observe(context, pci_tracker)
         if self.repairs.confirm(self._disagreements, self.policy):
             # Nova's device sync expects the pools as it left them.
             self._fence.apply(pci_tracker, ())
             with self.mdevs.lock:
                 self._repair(context, pci_tracker)
-                self.mdevs.tidy_state(self._books)
+        if enforce:
+            self.mdevs.forget_vanished()
         self.audit_seconds = time.monotonic() - started
         if not self.degraded:
             self.last_good_audit = self.audited_at

@@ -14,7 +14,6 @@ from oslo_log import log as logging
 from nova_pci_guard.compute import books
 from nova_pci_guard.compute import guard as guard_api
 from nova_pci_guard.compute import ports
-from nova_pci_guard.core import address
 from nova_pci_guard.core import entitlement
 from nova_pci_guard.core import findings
 from nova_pci_guard.core import flavor
@@ -123,34 +122,23 @@ class GuestPci:
                         f"server's VF is {by_request[request.id]}")
         return None
 
-    @contextlib.contextmanager
-    def keeping_definition(self, instance: Any, vif: Any) -> Iterator[None]:
-        """Nova takes a VF out of the persistent XML before it asks the guest,
-        and does not put it back if the guest will not let go."""
-        before: dict[str, str] = {}
-        with self._guard.errors.contained("read a domain's definition"):
-            if self._guard.policy.enforce and ports.addresses([vif]):
-                before = self._driver.hypervisor().defined_devices(
-                    instance.uuid)
-        try:
-            yield
-        except Exception:
-            with self._guard.errors.contained("restore a domain's definition"):
-                self._redefine(instance.uuid, before, vif)
-            raise
-
-    def _redefine(self, uuid: str, before: dict[str, str], vif: Any) -> None:
-        if not before:
+    def keep_defined(self, instance: Any, vifs: Any, why: str) -> None:
+        """Put these ports' VFs, if the guest has them, in its definition."""
+        slots = set(ports.addresses(vifs).values())
+        if not (slots and self._guard.policy.enforce):
             return
-        hypervisor = self._driver.hypervisor()
-        slot, = ports.addresses([vif]).values()
-        for name in before.keys() - hypervisor.defined_devices(uuid).keys():
-            # Another port of the server may have left in the meantime.
-            if name == slot or (not address.is_pci(name) and (
-                    self._guard.scanner.link_address(name) in (slot, None))):
-                hypervisor.define_device(uuid, before[name])
-                LOG.info('Put %s back in the definition of %s: its detach '
-                         'failed.', name, uuid)
+        with self._guard.errors.contained("restore a domain's definition"):
+            scanner = self._guard.scanner
+            hypervisor = self._driver.hypervisor()
+            if hypervisor.domain(instance.uuid) is None:
+                return
+            defined = hypervisor.defined_devices(instance.uuid)
+            for name, xml in hypervisor.live_devices(instance.uuid).items():
+                if name not in defined and slots & {
+                        name, scanner.link_address(name)}:
+                    hypervisor.define_device(instance.uuid, xml)
+                    LOG.info('Put %s, held by %s, back in its definition: %s.',
+                             name, instance.uuid, why)
 
 
 def _set_devices(instance: Any, devices: Collection[Any] | None) -> None:

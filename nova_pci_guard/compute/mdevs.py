@@ -39,8 +39,6 @@ from nova_pci_guard.host import state
 LOG = logging.getLogger(__name__)
 CONF = nova.conf.CONF
 
-_NEEDED_TO_CHOOSE = {'libvirt domains', 'libvirt mdevs'}
-
 
 class NoRoom(Exception):
     pass
@@ -71,6 +69,8 @@ class MdevKeeper:
         self._leases: list[Lease] = []
         self._operation = threading.local()
         self._idle_since: dict[str, float] = {}
+        # Handed out since the domains were last read in full.
+        self._given: set[str] = set()
 
     @property
     def resource_classes(self) -> set[str]:
@@ -144,15 +144,17 @@ class MdevKeeper:
     def provide(
         self, wanted: Mapping[str, int], current: Collection[str] = ()
     ) -> list[str] | None:
-        """Active mdevs, exactly as wanted; None if the host is unreadable.
+        """Active mdevs, exactly as wanted; None if they cannot be listed.
 
         :param current: the server's own, which it keeps where they fit.
         :raises NoRoom: with the parent and the cause.
         """
         with self.lock:
             host = self._scanner.for_mdev_choice()
-            if host.errors.keys() & _NEEDED_TO_CHOOSE:
+            if 'libvirt mdevs' in host.errors:
                 return None
+            if 'libvirt domains' not in host.errors:
+                self._given.clear()
             chosen: list[str] = []
             for parent, count in sorted(wanted.items()):
                 chosen += self._provide_on(host, parent, count, [
@@ -168,6 +170,11 @@ class MdevKeeper:
             self.lease.server if self.lease else '', current,
             self.leased(besides=self.lease))
         options += [uuidutils.generate_uuid() for _ in range(count)]
+        if 'libvirt domains' in host.errors:
+            # One that looks idle may not be. A new one is nobody else's.
+            options = sorted(
+                (u for u in options if u in current or u not in self._given),
+                key=lambda u: u in host.mdevs and u not in current)
         chosen, cause = [], ''
         for uuid in options:
             try:
@@ -178,6 +185,7 @@ class MdevKeeper:
                 LOG.warning('Cannot use mdev %s on %s: %s', uuid, parent, exc)
                 continue
             chosen.append(uuid)
+            self._given.add(uuid)
             self.add_to_lease([uuid])
             if uuid not in current:
                 LOG.info('Gave mdev %s on %s to %s: %s.', uuid, parent,
@@ -201,7 +209,7 @@ class MdevKeeper:
         """Bring back a stopped domain's own mdevs, and give it no others."""
         with self.lock:
             host = self._scanner.for_mdev_choice()
-            if host.errors.keys() & _NEEDED_TO_CHOOSE or all(
+            if 'libvirt mdevs' in host.errors or all(
                     uuid in host.mdevs and host.mdevs[uuid].active
                     for uuid in named):
                 return
@@ -245,27 +253,31 @@ class MdevKeeper:
         """The record outlives the mdev, so a half-done removal is resumed."""
         self._driver.hypervisor().remove_mdev(mdev.name, mdev.active)
 
-    def tidy_state(self, known: model.Books) -> bool:
-        """Forget mdevs that are gone, and live migrations that are over.
-
-        Say whether that left any mdev idle.
-        """
-        host = self._scanner.last
-        if host.errors or known.errors or not (host.owned or host.incoming):
-            return False
-        with self.lock:
+    def forget_vanished(self) -> None:
+        """Drop the records of mdevs that are gone and that nothing names."""
+        def vanished(host: model.Host) -> list[str]:
             leased = self.leased()
-            gone = [uuid for uuid, parent in host.owned.items()
+            return [uuid for uuid, parent in host.owned.items()
                     if uuid not in host.mdevs and parent in host.parents
-                    and vgpus.is_idle(host, uuid, leased)]
-            over = {uuid: server for uuid, server in host.incoming.items()
-                    if server not in known.servers
-                    or not known.servers[server].busy}
-            if gone or over:
+                    and vgpus.is_idle(host, uuid, leased) and not host.errors]
+
+        if vanished(self._scanner.last):
+            # That scan may have fallen between a record and its mdev.
+            with self.lock:
+                gone = vanished(self._scanner.for_mdev_choice())
                 with self._state_file.edit() as stored:
                     for uuid in gone:
                         stored.owned.pop(uuid, None)
-                    for uuid, server in over.items():
-                        stored.incoming.pop(uuid, None)
-                        compat.forget_claimed_mdevs(self._driver, server)
-        return bool(over)
+
+    def release_incoming(self, host: model.Host, known: model.Books) -> bool:
+        """Let go of what live migrations that are over had claimed."""
+        over = {uuid: server for uuid, server in host.incoming.items()
+                if server not in known.servers
+                or not known.servers[server].busy}
+        if not over or host.errors or known.errors:
+            return False
+        with self._state_file.edit() as stored:
+            for uuid, server in over.items():
+                stored.incoming.pop(uuid, None)
+                compat.forget_claimed_mdevs(self._driver, server)
+        return True

@@ -13,6 +13,7 @@ from typing import Any
 from nova import objects
 
 from nova_pci_guard import compat
+from nova_pci_guard.compute import books as books_api
 from nova_pci_guard.compute import mdevs as mdevs_api
 from nova_pci_guard.compute import placement as placement_api
 from nova_pci_guard.compute import ports
@@ -94,7 +95,14 @@ class Mender:
                 hypervisor.undefine_device(finding.server, element)
 
     def _drop_move_context(self, finding: Finding) -> None:
-        self._instance(finding).drop_migration_context()
+        instance = self._instance(finding)
+        # Its rows must carry the right ids before the requests change.
+        self.pci_tracker.save(self.context)
+        instance.pci_requests = objects.InstancePCIRequests(
+            instance_uuid=instance.uuid,
+            requests=books_api.requests_after_failed_move(instance))
+        instance.save(expected_task_state=[None])
+        instance.drop_migration_context()
 
     def _allocate_row(self, finding: Finding) -> None:
         tracker, device = self.pci_tracker, self._device(finding)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import shlex
 
 
 class Code(str, enum.Enum):
@@ -19,6 +20,7 @@ class Code(str, enum.Enum):
     QUARANTINED = 'quarantined'
     DEVICE_CONFLICT = 'device-conflict'
     SERVER_SHORT = 'server-short'
+    FLAVOR_MISMATCH = 'flavor-mismatch'
     STALE_DOMAIN = 'stale-domain'
     STALE_MOVE_CONTEXT = 'stale-move-context'
     PCI_UNRECORDED = 'pci-unrecorded'
@@ -109,6 +111,13 @@ KINDS = {
         _REBOOT + ' (if that does not help: openstack server migrate '
         '{server})',
     ),
+    Code.FLAVOR_MISMATCH: Kind(
+        "Placement gives a server another number of vGPUs than its flavor "
+        'asks for, as after a resize that failed at the last step.',
+        _REPORT,
+        'openstack server set --state active {server}; '
+        'openstack server resize --flavor <flavor> {server}',
+    ),
     Code.STALE_DOMAIN: Kind(
         'A server lives on another host, but its old domain here names the '
         'device.',
@@ -119,7 +128,7 @@ KINDS = {
     Code.STALE_MOVE_CONTEXT: Kind(
         "A failed move left its context, so a rebuild would use that move's "
         'devices.',
-        'drops the context',
+        "drops the context, and keeps the requests that match the flavor",
         'openstack server migrate {server}',
     ),
     Code.PCI_UNRECORDED: Kind(
@@ -232,7 +241,9 @@ class Finding:
 
     @property
     def remedy(self) -> str:
-        return self.kind.remedy.format(**dataclasses.asdict(self))
+        # People paste remedies into a shell, and anyone can name a domain.
+        return self.kind.remedy.format(
+            **{**vars(self), 'holder': shlex.quote(self.holder)})
 
     def __str__(self) -> str:
         holder = f', held by {self.holder}' if self.holder else ''

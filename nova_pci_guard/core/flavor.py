@@ -15,3 +15,13 @@ def resources(extra_specs: Mapping[str, str]) -> dict[str, int]:
         if group.startswith('resources') and value.strip().isdecimal():
             found[resource_class] = found.get(resource_class, 0) + int(value)
     return {name: amount for name, amount in found.items() if amount}
+
+
+def aliases(extra_specs: Mapping[str, str]) -> dict[str, int]:
+    """PCI alias -> count."""
+    found: dict[str, int] = {}
+    for part in extra_specs.get(PCI_ALIAS, '').split(','):
+        name, _, count = part.partition(':')
+        if count.strip().isdecimal():
+            found[name.strip()] = found.get(name.strip(), 0) + int(count)
+    return found

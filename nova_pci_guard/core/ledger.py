@@ -114,6 +114,10 @@ def _resident(
         yield Finding(Code.SERVER_SHORT, server.uuid,
                       f'its flavor asks for {asked} PCI devices, and it has '
                       f'{len(for_flavor)}', server=server.uuid)
+    elif domain and domain.running and not needed.keys() <= domain.live:
+        lacking = ', '.join(sorted(needed.keys() - domain.live))
+        yield Finding(Code.SERVER_SHORT, server.uuid,
+                      f'the running guest lacks {lacking}', server=server.uuid)
     for row in rows:
         if row.address not in needed:
             in_use = row.address in host.holders or row.address in bound

@@ -160,6 +160,8 @@ class Server:
     ports: Optional[Tuple[Port, ...]] = ()
     # It carries a migration context: the devices before and after a move.
     move_context: bool = False
+    # What its flavor asks for, where that was read.
+    vgpus: Optional[int] = None
 
 
 @dataclasses.dataclass(frozen=True)

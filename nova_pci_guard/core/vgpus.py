@@ -40,6 +40,8 @@ def find(
             yield Finding(Code.SERVER_SHORT, uuid,
                           f'its domain has no mdev on {", ".join(parents)}',
                           server=uuid)
+    yield from _mismatched(books)
+    yield from _not_plugged(host, books)
     yield from _shared(host, books)
     yield from _unneeded(host, books, policy, uses, leased)
 
@@ -125,6 +127,27 @@ def homes_for_absent(
             parents.remove(parent)
             pairs.append((uuid, parent))
     return pairs
+
+
+def _not_plugged(host: model.Host, books: model.Books) -> Iterator[Finding]:
+    for uuid, server in books.servers.items():
+        domain = host.domains.get(uuid)
+        if domain and domain.running and server.lives_here and not server.busy:
+            for device in sorted(set(domain.mdevs) - domain.live):
+                yield Finding(Code.SERVER_SHORT, device,
+                              'the running guest lacks it', server=uuid)
+
+
+def _mismatched(books: model.Books) -> Iterator[Finding]:
+    allocated: collections.Counter[str] = collections.Counter()
+    for provider in books.vgpu_providers.values():
+        allocated.update(provider.allocations)
+    for uuid, server in books.servers.items():
+        if (server.lives_here and not server.busy
+                and server.vgpus not in (None, allocated[uuid])):
+            yield Finding(Code.FLAVOR_MISMATCH, uuid,
+                          f'its flavor asks for {server.vgpus} vGPUs, and '
+                          f'placement gives {allocated[uuid]}', server=uuid)
 
 
 def _shared(host: model.Host, books: model.Books) -> Iterator[Finding]:

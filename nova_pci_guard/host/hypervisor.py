@@ -139,6 +139,10 @@ class Hypervisor:
         domain = self._connection.lookupByUUIDString(uuid)
         return xml.device_elements(domain.XMLDesc(_XML_INACTIVE))
 
+    def live_devices(self, uuid: str) -> dict[str, str]:
+        domain = self._connection.lookupByUUIDString(uuid)
+        return xml.device_elements(domain.XMLDesc(0))
+
     def define_device(self, uuid: str, element: str) -> None:
         """Add to the persistent XML, which leaves a running guest alone."""
         domain = self._connection.lookupByUUIDString(uuid)

@@ -28,11 +28,11 @@ class Scheduling(cloud.Cloud):
             for server in self.api.get_servers()})
 
     def test_refused_claim_goes_to_an_alternate(self):
-        hosts = [self.host(name, gpus=1) for name in ('h1', 'h2', 'h3')]
-        # The scheduler has not heard of these holders yet.
-        for host in hosts[::2]:
-            host.connection.foreign_domain(*host.gpus)
-        self.assertIs(hosts[1], self.where(self.boot(GPU)))
+        first, second = self.host('h1', gpus=1), self.host('h2', gpus=1)
+        # The emptier host comes first, and its holder is news to it.
+        self.boot(host=second)
+        first.connection.foreign_domain(*first.gpus)
+        self.assertIs(second, self.where(self.boot(GPU)))
         self.assertTrue(self.logged('Withholding'))
 
     def test_rebuild_to_a_new_image_on_a_full_host(self):

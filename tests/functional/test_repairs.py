@@ -153,6 +153,47 @@ class FailedOperations(cloud.Cloud):
         self.rebuild(server)
         self.assert_books_true()
 
+    @stock_fails(SURPLUS)
+    def test_resize_to_other_devices_fails_and_the_old_flavor_returns(self):
+        self.flags(allow_resize_to_same_host=True)
+        host = self.host(gpus=3)
+        server = self.boot(GPU)
+        for specs in {'pci_passthrough:alias': 'gpu:2'}, {}:
+            host.fail_once('start')
+            self.resize(server, specs, expect='ERROR')
+            self.assert_books_true()
+            self.reboot(server)
+        self.assert_books_true()
+
+    def test_failed_resize_that_lost_its_vgpu_allocation_is_reported(self):
+        self.flags(allow_resize_to_same_host=True)
+        host = self.host(parents=1)
+        server = self.boot(VGPU)
+        host.fail_once('define')
+        self.resize(server, {}, expect='ERROR')
+        self.periodic(passes=2)
+        self.assertTrue(self.logged('flavor-mismatch', 'server resize'))
+        self.assertEqual(0, self.vgpus_on_offer())
+
+    def test_resume_that_could_not_attach_is_reported(self):
+        host = self.host(gpus=1)
+        server = self.boot(GPU)
+        self.act(server, 'suspend', expect='SUSPENDED')
+        host.fail_once('attach')
+        self.act(server, 'resume', expect='ERROR')
+        self.periodic()
+        self.assertTrue(self.logged('server-short', 'reboot --hard'))
+        self.reboot(server)
+        self.assert_books_true()
+
+    @stock_fails(r'has \[\] in its persistent XML')
+    def test_resume_puts_the_port_back_in_the_definition(self):
+        self.host(vfs=1)
+        server = self.boot(ports=[self.port()])
+        self.act(server, 'suspend', expect='SUSPENDED')
+        self.act(server, 'resume')
+        self.assert_books_true()
+
     @stock_fails('has no allocation on its host')
     def test_rebuild_fails(self):
         host = self.host(gpus=1, parents=1)

@@ -2,18 +2,17 @@
 
 import functools
 import os
-import sys
 import traceback
 
 
 def run(main):
     """Call main with a print function, and exit with what it returns."""
-    say = functools.partial(print, file=sys.stdout, flush=True)
+    # Nova logs to standard output while its services start and stop.
+    say = functools.partial(print, file=os.fdopen(os.dup(1), 'w'), flush=True)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     status = 2
     try:
-        # Nova logs to standard output while its services stop.
-        with open(os.devnull, 'w') as sys.stdout:
-            status = main(say)
+        status = main(say)
     except BaseException:
         traceback.print_exc()
     # The services leave threads behind that would block a normal exit.

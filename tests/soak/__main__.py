@@ -29,6 +29,7 @@ def main(args, say):
         for name, run in runs.items():
             totals[name].append(run)
             say(f'seed {seed}, {name}: {run.performed} operations, '
+                f'{run.left_to_operator} left to the operator, '
                 f'{run.failure or "no disagreement"}')
         if runs['guard'].failure:
             say(f'  replay({runs["guard"].steps}, {in_placement})')

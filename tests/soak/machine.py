@@ -15,6 +15,7 @@ class Run:
     pci_in_placement: bool
     steps: list = dataclasses.field(default_factory=list)
     performed: int = 0
+    left_to_operator: int = 0
     failure: str = ''
 
 
@@ -43,6 +44,7 @@ def attempt(world, run, step):
     except Exception as exc:
         run.failure = f'{world.last_operation}: {type(exc).__name__}: {exc}'
     run.performed = world.performed
+    run.left_to_operator = world.left_to_operator
 
 
 def replay(steps, pci_in_placement, guarded=True):

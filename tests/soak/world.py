@@ -63,10 +63,11 @@ class World(cloud.Cloud):
         self.hosts = [self.host(name, gpus=4, vfs=3, parents=2, per_parent=2)
                       for name in ('h1', 'h2')]
         self.foreign = {}
-        self.performed = 0
+        self.performed = self.left_to_operator = 0
 
     def perform(self, step):
         kind, *arguments = step
+        self._fired = False
         before, touched = self._running_guests(), []
         try:
             done = getattr(self, f'_step_{kind}')(touched, *arguments)
@@ -81,7 +82,22 @@ class World(cloud.Cloud):
         before = self._running_guests()
         self.periodic(passes=2)
         self._check_undisturbed(before, ())
+        if self._fired and touched and self._left_to_the_operator(touched[0]):
+            self.left_to_operator += 1
+            self.delete(touched[0])
+            self.periodic(passes=2)
         self._check_books()
+
+    def _left_to_the_operator(self, server):
+        """A failure left the server itself short, and the guard said so.
+
+        It may not touch a running guest, or choose a flavor for it.
+        """
+        return any(
+            self.logged(f'Found [{code}]', server)
+            and code in self.report(host)['findings']
+            for code in ('server-short', 'flavor-mismatch')
+            for host in self.hosts)
 
     # Checks
 
@@ -119,6 +135,7 @@ class World(cloud.Cloud):
             def failing(*args, **kwargs):
                 if armed:
                     armed.clear()
+                    self._fired = True
                     raise error
                 return call(*args, **kwargs)
             return failing
