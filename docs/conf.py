@@ -1,0 +1,2 @@
+project = 'nova-pci-guard'
+extensions = ['oslo_config.sphinxext', 'reno.sphinxext']
