@@ -53,6 +53,8 @@ class Rig:
         cloud.delete(*cloud.Server.all())
         self.devices.release_all()
         self.devices.remove_mdevs()
+        # When a delete overlaps an audit, nova frees only at the next one.
+        wait_for('free PCI rows', lambda: not self.controller.pci_owners())
         if self.compute.guarded:
             wait_for('a clean report', lambda: not self.report()['findings'])
 
