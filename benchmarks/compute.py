@@ -75,6 +75,7 @@ def _node(guests: int, vfs: int, mdevs: int) -> Any:
         device = _sample('nodedev-vf')
         device.find('name').text = address.nodedev_name(
             address.join(*_vf(index)))
+        device.find('capability/iommuGroup').set('number', str(100 + index))
         node.append(device)
     for index in range(mdevs):
         device, uuid = _sample('nodedev-mdev-active'), _uuid(2, index)

@@ -152,6 +152,7 @@ class _Matcher:
 
     Two hosts with the same pools differ only in their providers' UUIDs, which
     the matching merely compares. So a shape has positions in place of them.
+    Nor can it matter how many devices a pool has beyond all that are asked.
     """
 
     def __init__(self, requests: list[Any]) -> None:
@@ -160,6 +161,7 @@ class _Matcher:
         self._named = {
             uuid: uuid for request in requests for spec in request.spec or ()
             for uuid in (spec.get('rp_uuids') or '').split(',')}
+        self._enough = sum(request.count for request in requests)
         self._verdicts: dict[object, dict[object, bool]] = {}
 
     def fits(self, stats: Any) -> bool:
@@ -167,12 +169,15 @@ class _Matcher:
 
     def fitting(self, stats: Any, candidates: list[Any]) -> list[Any]:
         positions: dict[str, object] = dict(self._named)
-        shape = []
+        shape: list[object] = []
         for pool in stats.pools:
+            pool = pool.copy()
+            if pool['count'] > self._enough:
+                pool['count'] = self._enough
             if 'rp_uuid' in pool:
-                pool = dict(pool, rp_uuid=positions.setdefault(
-                    pool['rp_uuid'], len(positions)))
-            shape.append(tuple(pool.items()))
+                pool['rp_uuid'] = positions.setdefault(
+                    pool['rp_uuid'], len(positions))
+            shape += (len(pool), *pool, *pool.values())
         verdicts = self._verdicts.setdefault(tuple(shape), {})
 
         passed = []

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from typing import Any
 from typing import Mapping
 from typing import Sequence
+
+import msgspec
 
 KEY = 'pci_guard'
 VERSION = 1
@@ -57,42 +58,24 @@ class Report:
                 ceilings = ceilings[:len(ceilings) * 3 // 4]
 
 
+@dataclasses.dataclass
+class _Versioned:
+    version: int
+
+
+# The scheduler decodes one for each host in each request.
+_decode_version = msgspec.json.Decoder(_Versioned).decode
+_decode_report = msgspec.json.Decoder(Report).decode
+
+
 def decode(text: object) -> Report:
-    try:
-        if not isinstance(text, str) or len(text) > MAX_BYTES:
-            raise TypeError
-        fields = json.loads(text)
-        version = _typed(fields['version'], int)
-        if version == VERSION:
-            return Report(
-                _typed(fields['guard'], str),
-                _typed(fields['mode'], str),
-                _typed(fields['at'], int),
-                _typed(fields['degraded'], bool),
-                _counts(fields['findings']),
-                _names(fields['vgpu_classes']),
-                _typed(fields['withheld_count'], int),
-                _names(fields['withheld']),
-                _counts(fields['ceilings']),
-            )
-    except (KeyError, TypeError, ValueError, RecursionError):
-        raise UnreadableReport('garbled') from None
+    version = 0
+    if isinstance(text, str) and len(text) <= MAX_BYTES:
+        try:
+            version = _decode_version(text).version
+            if version == VERSION:
+                found: Report = _decode_report(text)
+                return found
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            pass
     raise UnreadableReport('newer' if version > VERSION else 'garbled')
-
-
-def _typed(value: Any, kind: type) -> Any:
-    if type(value) is not kind:
-        raise TypeError
-    return value
-
-
-def _names(value: Any) -> Any:
-    for name in _typed(value, list):
-        _typed(name, str)
-    return value
-
-
-def _counts(value: Any) -> Any:
-    for count in _typed(value, dict).values():
-        _typed(count, int)
-    return value

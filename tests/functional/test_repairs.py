@@ -145,7 +145,7 @@ class FailedOperations(cloud.Cloud):
     @stock_fails(r'has \[\] in its persistent XML')
     def test_rebuild_after_a_failed_resize(self):
         self.flags(allow_resize_to_same_host=True)
-        self.host(gpus=1)
+        self.host(gpus=2)
         server = self.boot(GPU)
         with source_fails():
             self.resize(server, {}, expect='ERROR')
@@ -169,6 +169,7 @@ class FailedOperations(cloud.Cloud):
         self.flags(allow_resize_to_same_host=True)
         host = self.host(parents=1)
         server = self.boot(VGPU)
+        self.periodic()
         host.fail_once('define')
         self.resize(server, {}, expect='ERROR')
         self.periodic(passes=2)
@@ -261,7 +262,7 @@ class FailedOperations(cloud.Cloud):
         self.reboot(server)
         self.assertEqual(source.vfs, self.devices(server))
 
-    @stock_fails('0 != 1|1 != 0')
+    @stock_fails('1 != 0', when=cloud.NOVA >= 34)
     def test_failed_evacuation_frees_the_destination_at_once(self):
         self.host(gpus=1)
         server = self.boot(GPU)

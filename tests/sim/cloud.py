@@ -7,6 +7,8 @@ import time
 import uuid as uuidlib
 
 from nova import objects
+from nova import version
+from nova.api.openstack import common
 from nova.tests.functional.api import client
 from nova.virt.libvirt import driver
 
@@ -19,6 +21,7 @@ VGPU = {'resources:VGPU': '1'}
 NUMA = {'hw:cpu_policy': 'dedicated'}
 MOVING = ('queued', 'accepted', 'preparing', 'running', 'pre-migrating',
           'migrating', 'post-migrating', 'confirming', 'reverting')
+NOVA = int(version.version_string().split('.')[0])
 MIGRATES_MDEVS = hasattr(
     driver.LibvirtDriver, 'check_source_migrate_data_at_dest')
 DEFINES_MDEVS = hasattr(driver.LibvirtDriver, '_create_mdev')
@@ -254,6 +257,15 @@ class Cloud(services.Services):
         service.save()
 
     # The books
+
+    def servers(self):
+        """As the API would list them, at a fraction of its cost."""
+        return [
+            {'id': instance.uuid, 'name': instance.display_name,
+             'status': common.status_from_state(instance.vm_state),
+             'host': instance.host, 'specs': instance.flavor.extra_specs}
+            for instance in objects.InstanceList.get_all(
+                self.context, ['flavor'])]
 
     def node(self, machine):
         return objects.ComputeNode.get_by_host_and_nodename(

@@ -138,6 +138,13 @@ class Domain(fake.Domain):
             view.pop(self._identity(element), None)
 
     def migrateToURI3(self, destination, params, flags):
+        try:
+            self._migrate(destination, params)
+        except fake.libvirtError:
+            self.fail_job()
+            raise
+
+    def _migrate(self, destination, params):
         self.machine.fire('migrate')
         target = self._connection.peers[parse.urlparse(destination).netloc]
         arrived = Domain(target.connection, params['destination_xml'])

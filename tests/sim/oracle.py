@@ -1,7 +1,7 @@
 """Do rows, placement, port bindings and domain XML agree?
 
-It works from the API, the database and the simulated hardware, and shares no
-code with the guard.
+It works from the database, placement, neutron and the simulated hardware, and
+shares no code with the guard.
 """
 
 import collections
@@ -9,20 +9,20 @@ import re
 
 
 def disagreements(cloud, machines):
-    servers = {server['id']: server for server in cloud.api.get_servers()}
+    servers = {server['id']: server for server in cloud.servers()}
     found = []
     for machine in machines:
         rows = cloud.rows(machine)
         found += _on_host(cloud, machine, rows, servers)
         for server in servers.values():
-            if server['OS-EXT-SRV-ATTR:host'] == machine.name:
+            if server['host'] == machine.name:
                 found += [
                     f'{server["name"]} ({server["status"]}) {problem}'
                     for problem in _of_server(cloud, machine, rows, server)]
     found += [
         f'{server["name"]} has no host but holds an allocation'
         for server in servers.values()
-        if not server['OS-EXT-SRV-ATTR:host']
+        if not server['host']
         and cloud.allocation(server['id'])]
     return found
 
@@ -30,7 +30,7 @@ def disagreements(cloud, machines):
 def _on_host(cloud, machine, rows, servers):
     for address, row in rows.items():
         owner = servers.get(row.instance_uuid, {})
-        home = owner.get('OS-EXT-SRV-ATTR:host')
+        home = owner.get('host')
         if row.status == 'claimed' or (
                 row.instance_uuid and home != machine.name):
             yield (f'{address} on {machine.name} is {row.status} to '
@@ -52,7 +52,7 @@ def _asked(specs):
 
 def _of_server(cloud, machine, rows, server):
     uuid = server['id']
-    gpus, vgpus = _asked(server['flavor']['extra_specs'])
+    gpus, vgpus = _asked(server['specs'])
     ports = cloud.neutron.list_ports(is_admin=True, device_id=uuid)['ports']
     slots = [port.get('binding:profile', {}).get('pci_slot') for port in ports]
     owned = sorted(address for address, row in rows.items()
@@ -121,7 +121,7 @@ def vgpus_allocated(cloud, machine):
 
 def leaks(cloud, machine):
     """Is all that is free on offer, and nothing else?"""
-    servers = {s['id'] for s in cloud.api.get_servers(detail=False)}
+    servers = {s['id'] for s in cloud.servers()}
     foreign = {device for uuid, domain in machine.domains.items()
                if uuid not in servers for device in domain.config}
     free = {address for address, row in cloud.rows(machine).items()

@@ -112,6 +112,9 @@ class Services(base.ServersTestBase):
             self.flags(group='pci', report_in_placement=True)
             self.flags(group='filter_scheduler', pci_in_placement=True)
         self.flags(state_path=self.directory)
+        if 'response_validation' in CONF.api:
+            # It is most of the cost of a request, and not what we test.
+            self.flags(group='api', response_validation='ignore')
         self.flags(group='compute', cpu_dedicated_set='0-3',
                    cpu_shared_set='4-11')
         self.flags(group='libvirt', device_detach_timeout=1,

@@ -165,7 +165,7 @@ class World(cloud.Cloud):
     # Steps
 
     def _step_boot(self, touched, flavor, with_port, fault):
-        if len(self.api.get_servers(detail=False)) >= MAX_SERVERS:
+        if len(self.servers()) >= MAX_SERVERS:
             return False
         with self._fault(fault):
             server = self.post(
@@ -174,7 +174,7 @@ class World(cloud.Cloud):
             self.delete(server)
 
     def _step_operate(self, touched, index, choice, flavor, fault):
-        servers = sorted(self.api.get_servers(), key=lambda s: s['name'])
+        servers = sorted(self.servers(), key=lambda s: s['name'])
         if not servers:
             return self._step_boot(touched, flavor, choice % 2, fault)
         server = servers[index % len(servers)]
