@@ -22,12 +22,12 @@ driver = nova_pci_guard
 """
 # nova.cmd.compute's steps, up to a constructed driver.
 LOAD = textwrap.dedent("""
-    import sys
     import nova.cmd.compute
+    import sys
+    from unittest import mock
     from nova import config, objects
-    from nova.tests.fixtures import libvirt
     from nova.virt import driver
-    sys.modules['libvirt'] = libvirt
+    sys.modules['libvirt'] = mock.MagicMock()
     config.parse_args(['nova-compute', '--config-file', 'nova.conf'])
     objects.register_all()
     loaded = driver.load_compute_driver(None)

@@ -1,6 +1,7 @@
 """Observe mode, outside failures, the guard's own errors, and removal."""
 
 import pathlib
+import threading
 from unittest import mock
 
 from keystoneauth1 import exceptions as keystone_errors
@@ -168,6 +169,16 @@ class Cost(cloud.Cloud):
             self.delete(self.boot(host=host))
             calls.append(dict(host.calls))
         self.assertEqual(*calls)
+
+    def test_scan_does_not_block_the_eventlet_hub(self):
+        if not threading.Lock.__module__.startswith('eventlet'):
+            self.skipTest('nova is on native threads')
+        host = self.host(gpus=1, parents=1)
+        host.connection.foreign_domain(host.make_mdev(host.parents[0]).uuid)
+        host.threads.clear()
+        self.computes['h1'].driver.guard.scanner.everything()
+        self.assertTrue(host.threads)
+        self.assertNotIn(threading.get_native_id(), host.threads)
 
 
 class MixedFleets(cloud.Cloud):

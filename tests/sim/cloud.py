@@ -264,8 +264,8 @@ class Cloud(services.Services):
             {'id': instance.uuid, 'name': instance.display_name,
              'status': common.status_from_state(instance.vm_state),
              'host': instance.host, 'specs': instance.flavor.extra_specs}
-            for instance in objects.InstanceList.get_all(
-                self.context, ['flavor'])]
+            for instance in objects.InstanceList.get_by_filters(
+                self.context, {'deleted': False}, expected_attrs=['flavor'])]
 
     def node(self, machine):
         return objects.ComputeNode.get_by_host_and_nodename(

@@ -7,6 +7,7 @@ the guard's driver exactly like the stock one.
 
 import copy
 import functools
+import threading
 from urllib import parse
 import uuid as uuidlib
 
@@ -34,6 +35,7 @@ def call(method):
     @functools.wraps(method)
     def counted(self, *args, **kwargs):
         self.machine.calls[method.__name__] += 1
+        self.machine.threads.add(threading.get_native_id())
         if method.__name__ in self.machine.outage:
             raise hardware.error('Cannot write data: Broken pipe')
         return method(self, *args, **kwargs)

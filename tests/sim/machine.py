@@ -107,6 +107,8 @@ class Machine:
         self.hooks = collections.defaultdict(list)
         # Libvirt calls that fail until further notice, and a count of all.
         self.outage, self.calls = set(), collections.Counter()
+        # The native threads that made them.
+        self.threads = set()
         # What libvirt refused, and the devices of each guest start.
         self.refused, self.started = [], []
 
