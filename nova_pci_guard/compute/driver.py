@@ -7,6 +7,7 @@ import functools
 from typing import Any
 from typing import ContextManager
 
+from nova import exception
 from nova.compute import resource_tracker
 import nova.conf
 from nova.network import neutron
@@ -104,8 +105,15 @@ class LibvirtDriver(driver.LibvirtDriver):
     def spawn(
         self, context: Any, instance: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        with self._leasing(instance):
-            return super().spawn(context, instance, *args, **kwargs)
+        try:
+            with self._leasing(instance):
+                return super().spawn(context, instance, *args, **kwargs)
+        except exception.ComputeResourcesUnavailable as exc:
+            if self._enforcing and instance.task_state == 'rebuild_spawning':
+                # Nova would take this for a refused claim, and leave the
+                # server ACTIVE with its domain gone.
+                raise exception.InternalError(exc.format_message()) from exc
+            raise
 
     def finish_migration(
         self, context: Any, migration: Any, instance: Any,

@@ -98,21 +98,22 @@ class GuestPci:
         self, context: Any, instance: Any, network_info: Any
     ) -> None:
         """A port's binding, not its row, decides which VF the guest gets."""
+        # Not contained: in a build this waits for neutron, and raises its
+        # error only once. Swallowed, the guest would start with no ports.
+        bound = ports.addresses(network_info)
         wrong = None
         with self._guard.errors.contained("check a server's ports"):
-            if self._guard.policy.acts_on(findings.Code.PORT_MISBOUND):
-                wrong = self._misbound(context, instance, network_info)
+            if bound and self._guard.policy.acts_on(
+                    findings.Code.PORT_MISBOUND):
+                wrong = self._misbound(context, instance, bound)
         if wrong:
             raise exception.ComputeResourcesUnavailable(
                 reason=f'{wrong}. The guard binds it anew within two '
                        f'periodic passes; try again then')
 
     def _misbound(
-        self, context: Any, instance: Any, network_info: Any
+        self, context: Any, instance: Any, bound: dict[str, str | None]
     ) -> str | None:
-        bound = ports.addresses(network_info)
-        if not bound:
-            return None
         local = self._local_devices(context, instance)
         by_request = {d.request_id: d.address for d in local.values()}
         for request in books.requests(instance):

@@ -12,6 +12,8 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import errno
+import os
 import threading
 import time
 from typing import Any
@@ -69,6 +71,7 @@ class MdevKeeper:
         self._leases: list[Lease] = []
         self._operation = threading.local()
         self._idle_since: dict[str, float] = {}
+        self._found_busy: set[str] = set()
         # Handed out since the domains were last read in full.
         self._given: set[str] = set()
 
@@ -113,6 +116,13 @@ class MdevKeeper:
                         if not address.is_pci(d))
         try:
             yield
+        except Exception as exc:
+            # The only sign of a holder whose process we may not see.
+            if os.strerror(errno.EBUSY) in str(exc):
+                self._found_busy |= lease.mdevs
+            raise
+        else:
+            self._found_busy -= lease.mdevs
         finally:
             self._operation.lease = None
             if lease.mdevs:
@@ -175,6 +185,7 @@ class MdevKeeper:
             options = sorted(
                 (u for u in options if u in current or u not in self._given),
                 key=lambda u: u in host.mdevs and u not in current)
+        options.sort(key=self._found_busy.__contains__)
         chosen, cause = [], ''
         for uuid in options:
             try:

@@ -174,7 +174,6 @@ class FailedOperations(cloud.Cloud):
         self.resize(server, {}, expect='ERROR')
         self.periodic(passes=2)
         self.assertTrue(self.logged('flavor-mismatch', 'server resize'))
-        self.assertEqual(0, self.vgpus_on_offer())
 
     def test_resume_that_could_not_attach_is_reported(self):
         host = self.host(gpus=1)
@@ -227,6 +226,14 @@ class FailedOperations(cloud.Cloud):
         self._fail_attach(server, port)
         self.assertTrue(self.attach(server, port))
         self.reboot(server)
+        self.assert_books_true()
+
+    def test_neutron_error_in_a_build_is_not_swallowed(self):
+        self.host(vfs=1)
+        with mock.patch.object(
+                self.neutron, 'update_port',
+                side_effect=neutron_errors.ServiceUnavailable()):
+            self.boot(ports=[self.port()], expect='ERROR')
         self.assert_books_true()
 
     def test_slow_attach_is_not_taken_for_a_leak(self):

@@ -84,8 +84,8 @@ class SriovCards(cloud.Cloud):
         self.flags(max_concurrent_builds=0)
         self.host(cards=2, card_vfs=16, per_card=4)
         self.assertEqual(8, self.vgpus_on_offer())
-        for server in [self.post(VGPU) for _ in range(8)]:
-            self.expect(server, 'ACTIVE')
+        self.boot(VGPU, min_count=8)
+        self.assertEqual(['ACTIVE'] * 8, [s['status'] for s in self.servers()])
         self.assertEqual(0, self.vgpus_on_offer())
         self.assert_books_true()
 

@@ -150,6 +150,13 @@ class Leases(cloud.Cloud):
         self.assertEqual(before, self.devices(first))
         self.assert_books_true()
 
+    @stock_fails('Device or resource busy')
+    def test_mdev_that_an_unseen_process_holds_fails_only_one_build(self):
+        host = self.host(parents=1, per_parent=2)
+        host.strays.add(host.make_mdev(host.parents[0]).uuid)
+        self.boot(VGPU, expect='ERROR')
+        self.boot(VGPU)
+
     def test_sweep_spares_the_mdev_of_a_restarting_guest(self):
         self.guard_options(mdev_idle_seconds=0)
         host = self.host(parents=1)
@@ -163,7 +170,7 @@ class Leases(cloud.Cloud):
         self.guard_options(mdev_idle_seconds=0)
         self.flags(max_concurrent_builds=0, cpu_allocation_ratio=16)
         self.flags(group='quota', instances=-1, cores=-1)
-        host = self.host(parents=2, per_parent=10)
+        host = self.host(parents=1, per_parent=20)
         for wave in range(2):
             servers = [self.post(VGPU) for _ in range(10)]
             if wave:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import re
 import time
 import uuid as uuidlib
@@ -150,6 +151,9 @@ class Cloud(services.Services):
             body['host'] = host.name
         server = self.api.post_server({'server': body})['id']
         self.names[server] = name
+        # For rescue. The stubbed disk code would have made it.
+        os.makedirs(os.path.join(services.CONF.instances_path, server),
+                    exist_ok=True)
         return server
 
     def boot(self, *args, expect='ACTIVE', **kwargs):
