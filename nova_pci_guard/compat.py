@@ -147,6 +147,12 @@ def forget_claimed_mdevs(driver: Any, server: str) -> None:
     getattr(driver, 'instance_claimed_mdevs', {}).pop(server, None)
 
 
+def has_max_instances(driver: Any, parent: str) -> bool:
+    """The option came in 2024.1."""
+    limits = getattr(driver, 'mdev_type_max_mapping', {})
+    return bool(limits.get(driver._get_vgpu_type_per_pgpu(parent)))
+
+
 def is_usable_parent(driver: Any, name: str) -> bool:
     """Nova crashes on an mdev parent that is not PCI, unless it is a release
     that knows such parents and is configured for this one."""

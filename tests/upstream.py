@@ -3,7 +3,7 @@
 usage: python -m tests.upstream [PATTERN]
 
 A test that fails is run again on stock nova, and counts only if it passes
-there and is not one that asserts a fault which the guard mends.
+there.
 """
 
 import collections
@@ -23,8 +23,6 @@ from tests.sim import script
 CONF = nova.conf.CONF
 MODULES = ('test_pci_sriov_servers', 'test_pci_in_placement', 'test_vgpu',
            'test_reshape')
-# Test -> the fault that it asserts.
-ASSERT_A_FAULT = {}
 
 
 class Loading:
@@ -77,12 +75,10 @@ def main(say):
                 verdict = 'passed'
             elif loading.failure(test, guarded=False):
                 verdict = 'failed on stock nova too'
-            elif name in ASSERT_A_FAULT:
-                verdict = 'asserted a fault'
             else:
                 verdict = 'FAILED'
             counts[verdict] += 1
-            say(f'{name}: {verdict}', ASSERT_A_FAULT.get(name, ''))
+            say(f'{name}: {verdict}')
             if verdict == 'FAILED':
                 say(failure[failure.rfind('Traceback'):][-2000:])
     say(', '.join(f'{count} {verdict}' for verdict, count in counts.items()))

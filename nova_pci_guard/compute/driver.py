@@ -258,9 +258,13 @@ class LibvirtDriver(driver.LibvirtDriver):
     def _get_gpu_inventories(self) -> Any:
         inventories = super()._get_gpu_inventories()
         with self.guard.errors.contained('correct the vGPU inventory'):
-            corrected = self.guard.vgpu_inventories(
-                {name: found['total'] for name, found in inventories.items()})
+            counted = {name: inv['total'] for name, inv in inventories.items()}
+            corrected = self.guard.vgpu_inventories(counted)
             for parent, (total, reserved) in corrected.items():
+                if (counted.get(parent) == 0 and reserved == total
+                        and compat.has_max_instances(self, parent)):
+                    # The operator asked nova to drop the providers beyond it.
+                    continue
                 inventories[parent] = {
                     'min_unit': 1, 'step_size': 1, 'allocation_ratio': 1.0,
                     **inventories.get(parent, {}),
