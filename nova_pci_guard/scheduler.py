@@ -99,6 +99,9 @@ class _Screening:
             self._doubted[doubt].append(host.host)
         elif found and found.ceilings and not self._has_vgpus(host, found):
             return 'whose vGPUs are not really free'
+        if found and self._has_candidates and self._classes.intersection(
+                found.vgpu_classes):
+            _take_turns(host)
         return None
 
     def _read_report(
@@ -145,6 +148,19 @@ class _Screening:
                    if provider in found.ceilings)
         ]
         return bool(host.allocation_candidates)
+
+
+def _take_turns(host: Any) -> None:
+    """Give each server of a multi-create the host's next candidate.
+
+    Nova claims the first one every time, and so fails on the second server
+    where a provider holds one vGPU. A host state lasts for one request.
+    """
+    before = getattr(host, 'pci_guard_servers', host.num_instances)
+    host.pci_guard_servers = host.num_instances
+    if host.num_instances > before:
+        first, *rest = host.allocation_candidates
+        host.allocation_candidates = [*rest, first]
 
 
 class _Matcher:

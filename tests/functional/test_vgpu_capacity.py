@@ -84,7 +84,10 @@ class SriovCards(cloud.Cloud):
         self.flags(max_concurrent_builds=0)
         self.host(cards=2, card_vfs=16, per_card=4)
         self.assertEqual(8, self.vgpus_on_offer())
-        self.boot(VGPU, min_count=8)
+        # A filter can spread one request only if it sees the candidates.
+        at_once = 8 if compat.has_allocation_candidates() else 1
+        for _ in range(8 // at_once):
+            self.boot(VGPU, min_count=at_once)
         self.assertEqual(['ACTIVE'] * 8, [s['status'] for s in self.servers()])
         self.assertEqual(0, self.vgpus_on_offer())
         self.assert_books_true()

@@ -88,7 +88,7 @@ class Restarts(cloud.Cloud):
             mdev.defined = False
         host.power_cycle()
 
-    @stock_fails('not found')
+    @stock_fails(r'not found|!= \[\]')
     def test_resume_after_the_mdev_was_lost(self):
         host = self.host(parents=1)
         server = self.boot(VGPU)

@@ -86,7 +86,8 @@ def _of_server(cloud, machine, rows, server):
         owned = [address for address in owned if address not in slots]
     if domain is not None:
         yield from _of_domain(machine, domain, owned, parents)
-    elif server['status'] != 'ERROR':
+    elif server['status'] not in ('ERROR', 'SHUTOFF'):
+        # A start that fails leaves none, and the next start writes a new one.
         yield 'has no domain'
 
 

@@ -44,7 +44,7 @@ class StateFile(testtools.TestCase):
         for content, cause in {
             b'': 'Expecting value',
             b'[]': 'no version',
-            b'\xff\xfe': 'codec',
+            b'{"\xff"}': 'codec',
             b'{"version": 2}': 'version 2',
             b'{"version": 1, "owned": {"a": 1}}': '"owned"',
         }.items():
