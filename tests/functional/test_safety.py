@@ -171,7 +171,7 @@ class Cost(cloud.Cloud):
         self.assertEqual(*calls)
 
     def test_scan_does_not_block_the_eventlet_hub(self):
-        if not threading.Lock.__module__.startswith('eventlet'):
+        if cloud.NATIVE_THREADS:
             self.skipTest('nova is on native threads')
         host = self.host(gpus=1, parents=1)
         host.connection.foreign_domain(host.make_mdev(host.parents[0]).uuid)

@@ -166,6 +166,8 @@ class Leases(cloud.Cloud):
         self.meanwhile(host, 'define', lambda: self.periodic(passes=3))
         self.reboot(server)
 
+    @unittest.skipIf(cloud.NATIVE_THREADS, "nova's database fixtures "
+                     'deadlock when API requests overlap builds')
     def test_twenty_concurrent_boots_and_deletes(self):
         self.guard_options(mdev_idle_seconds=0)
         self.flags(max_concurrent_builds=0, cpu_allocation_ratio=16)

@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import re
+import threading
 import time
 import uuid as uuidlib
 
@@ -22,6 +23,7 @@ VGPU = {'resources:VGPU': '1'}
 NUMA = {'hw:cpu_policy': 'dedicated'}
 MOVING = ('queued', 'accepted', 'preparing', 'running', 'pre-migrating',
           'migrating', 'post-migrating', 'confirming', 'reverting')
+NATIVE_THREADS = not threading.Lock.__module__.startswith('eventlet')
 NOVA = int(version.version_string().split('.')[0])
 MIGRATES_MDEVS = hasattr(
     driver.LibvirtDriver, 'check_source_migrate_data_at_dest')
