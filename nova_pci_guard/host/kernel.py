@@ -1,7 +1,8 @@
 """Evidence from sysfs and procfs, as far as an unprivileged user sees them.
 
-It only adds to what libvirt says, since containers may hide either. Nothing
-here opens /dev/vfio: a probe could make a real guest's start fail.
+It only adds to what libvirt says, since containers may hide either. So what
+cannot be read, for whatever reason, is no evidence rather than an error.
+Nothing here opens /dev/vfio: a probe could make a real guest's start fail.
 """
 
 from __future__ import annotations
@@ -35,13 +36,13 @@ class Kernel:
         try:
             with open(self._path(*parts), errors='replace') as stream:
                 return stream.read().strip()
-        except OSError:
+        except Exception:
             return ''
 
     def _list(self, *parts: str) -> list[str]:
         try:
             return os.listdir(self._path(*parts))
-        except OSError:
+        except Exception:
             return []
 
     def _list_or_say_hidden(self, directory: str, loss: str) -> list[str]:
